@@ -76,5 +76,5 @@ def pytest_runtest_protocol(item):
     if tier_of(item) != "no_ranks":
         return (yield)
     refusal = pytest.fail.Exception("This test launches ranks. Give it @pytest.mark.ranks.")
-    with mock.patch("shardlab.ranks.launch._run_ranks", side_effect=refusal):
+    with mock.patch("shardlab.ranks.launch.run_ranks", side_effect=refusal):
         return (yield)

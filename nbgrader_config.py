@@ -20,6 +20,8 @@ c.IgnorePattern.pattern = "(?s).+"
 # torch is imported once for the whole class, and each submission gets its own rank server.
 c.Shardgrade.preload = ["shardlab.ranks.server:preload"]
 c.Shardgrade.before_kernel = ["shardlab.ranks.starter:fork_server"]
+# The checks of one submission share ranks. Without this line, each launch forks its own.
+c.Shardgrade.before_kernel += ["shardlab.ranks.kept:keep_ranks"]
 
 # A submission gets none of your environment variables unless it is named here.
 c.Shardgrade.environment = {k: v for k, v in os.environ.items() if k == "SHARDLAB_START"}

@@ -9,6 +9,7 @@ import datetime
 import functools
 import importlib
 import inspect
+import math
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
@@ -352,6 +353,12 @@ def is_faking() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
+@_for(MEASURING, "torch._C:_len_torch_dispatch_stack", "torch._C:_len_torch_function_stack")
+def count_modes() -> int:
+    """How many dispatch and function modes are active. A default device is one."""
+    return torch._C._len_torch_dispatch_stack() + torch._C._len_torch_function_stack()
+
+
 @_for(MEASURING, "torch._C:_current_graph_task_id")
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
@@ -403,6 +410,46 @@ def flop_counter() -> FlopCounterMode:
     counter.flop_registry = {op: f for op, f in formulas if "attention_for_cpu" not in str(op)}
     counter.mod_tracker = _NoModules()  # type: ignore[assignment]
     return counter
+
+
+# Given only scalars, and floating tensors that are all laid out alike, each returns one more such.
+_SAME_LAYOUT = frozenset(
+    {"detach", "empty_like", "zeros_like", "sqrt", "add", "add_", "mul", "mul_", "div", "div_"}
+    | {"lerp_", "addcmul_", "addcdiv_"}
+)
+
+
+def known_layout(schema: Any) -> Any:
+    """The shape, strides and dtype of a DTensor operation's result if they are evident, or None."""
+    namespace, name = schema.op.namespace, schema.op.overloadpacket.__name__
+    if namespace != "aten" or name not in _SAME_LAYOUT:
+        return None
+    layout = getattr(schema.args_schema[0], "tensor_meta", None)
+    if layout is None or not layout.dtype.is_floating_point:
+        return None
+    if not all(type(length) is int and length for length in layout.shape):
+        return None
+    dense = tuple(math.prod(layout.shape[dim + 1 :]) for dim in range(len(layout.shape)))
+    harmless = torch.preserve_format, torch.device("cpu"), layout.dtype, torch.strided
+    for value in *schema.args_schema[1:], *schema.kwargs_schema.values():
+        is_alike = getattr(value, "tensor_meta", None) == layout
+        if not (is_alike or type(value) in (int, float) or value is False or value in harmless):
+            return None
+    return layout if tuple(layout.stride) == dense else None
+
+
+def skip_evident_layouts() -> None:
+    """DTensor runs each operation on fake tensors, for 1 ms or so, at each shape that is new to it.
+
+    That is half the time of `fully_shard` and of Adam's first step, on a small model.
+    """
+    if release(torch.__version__) <= NEWEST_TORCH:
+        owner = pkgutil.resolve_name("torch.distributed.tensor._sharding_prop:ShardingPropagator")
+
+        def find(original: Callable[..., Any], propagator: Any, schema: Any) -> Any:
+            return known_layout(schema) or original(propagator, schema)
+
+        _patch(owner, "_propagate_tensor_meta_non_cached", find).__enter__()
 
 
 def _let_later_stages_ignore_inputs() -> None:

@@ -6,12 +6,14 @@ All of the course's own modules are watched. Of other libraries, only what the c
 import builtins
 import contextlib
 import copy
+import gc
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from shardgrade.execute.stamps import Stamps
 from shardgrade.packages import LIBRARIES
 
 # IPython and honest habits change these, and no verdict rests on them.
@@ -60,13 +62,21 @@ class CodeWatch:
         self._named: set[str] = set()
         self._course_files: set[str] = set()
         self._libraries: dict[str, ModuleType] = {"builtins": builtins}
+        self._space_stamps, self._function_stamps = Stamps(), Stamps()
         self.modules: dict[str, ModuleType] = {}
+
+    def _add_space(self, space: _Space) -> None:
+        key, names = id(space.owner), vars(space.owner)
+        self._spaces[key] = space
+        self._space_stamps.add(key, space.owner)
+        # A class shows only a view of its dict.
+        self._space_stamps.add(key, names if type(names) is dict else gc.get_referents(names)[0])
 
     def add_course(self, modules: Iterable[ModuleType]) -> None:
         for module in modules:
             self.modules[module.__name__] = module
             self._course_files.add(getattr(module, "__file__", None) or "")
-            self._spaces[id(module)] = _Space(module, is_course=True)
+            self._add_space(_Space(module, is_course=True))
             for name, value in list(vars(module).items()):
                 self.add_given(name, value, module.__name__)
         self.add_libraries([])
@@ -97,7 +107,7 @@ class CodeWatch:
             space = _Space(module, False, self._named.intersection(vars(module)))
             space.saved |= known.saved if known else {}  # what was changed since stays a change
             space.index()
-            self._spaces[id(module)] = space
+            self._add_space(space)
             for value in space.saved.values():
                 if _is(value, type):
                     self._add_class(value, is_course=False)
@@ -111,7 +121,7 @@ class CodeWatch:
         known = self._spaces.get(id(kind))
         if is_immutable or (known and known.is_course >= is_course):
             return
-        self._spaces[id(kind)] = _Space(kind, is_course)
+        self._add_space(_Space(kind, is_course))
         for member in vars(kind).values() if is_course else ():
             if isinstance(function := _function_of(member), FunctionType):
                 self._add_function(function)
@@ -120,6 +130,7 @@ class CodeWatch:
 
     def _add_function(self, function: FunctionType) -> None:
         self._functions[function] = _body(function)
+        self._function_stamps.add(function, function)
         self._named.update(_names_in(function.__code__))
         if isinstance(inner := vars(function).get("__wrapped__"), FunctionType):
             self._add_function(inner)
@@ -131,7 +142,7 @@ class CodeWatch:
             if sys.modules.get(name) is not module:
                 found.append(name)
                 sys.modules.update({name: module} if should_undo(name) else {})
-        for space in list(self._spaces.values()):
+        for space in map(self._spaces.__getitem__, self._space_stamps.suspects()):
             changes = list(space.changes())
             for name, old, new in changes:
                 if self._matters(space, name, old, new):
@@ -140,8 +151,9 @@ class CodeWatch:
                         _put_back(space.owner, name, old)
             if changes:
                 space.accept()
-        for function, body in self._functions.items():
-            if not all(map(operator.is_, _body(function), body)):
+        for function in self._function_stamps.suspects():
+            if not all(map(operator.is_, _body(function), body := self._functions[function])):
+                self._function_stamps.add(function, function)  # found again, until it is put back
                 found.append(f"the code of {function.__qualname__}")
                 if should_undo(found[-1]):
                     function.__code__, function.__defaults__, function.__kwdefaults__ = body

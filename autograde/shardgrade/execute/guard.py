@@ -24,6 +24,7 @@ def watch_preloaded(hooks: Iterable[str]) -> CodeWatch:
     ours = [name for name in sys.modules if name.partition(".")[0] in packages]
     watch = CodeWatch()
     watch.add_course(sys.modules[name] for name in ours)
+    watch.find()  # the first look is at everything, which each sandbox would otherwise take
 
     def require_untampered() -> None:
         if found := watch.find():

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch.distributed as dist
 
 from shardlab.calls.call import Call
-from shardlab.checks.core import on_ranks, require
+from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.forbidden_calls import forbidden
 
 Case = TypeVar("Case")
@@ -26,7 +26,7 @@ def run_cases(
 
     results: list[tuple[Case, tuple[Result, ...]]] = []
     for world_size, some in cases.items():
-        by_rank = on_ranks(name, check_all, some, world_size=world_size)
+        by_rank = on_kept_ranks(name, check_all, some, world_size=world_size)
         results.extend(zip(some, zip(*by_rank, strict=True), strict=True))
     return results
 

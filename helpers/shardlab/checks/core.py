@@ -1,13 +1,15 @@
 """Failing and passing a check, in the notebook and on ranks."""
 
+import contextlib
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 
 from shardlab.errors import ExplainedError, LaunchError, MachineError, RankError
 from shardlab.pass_record import record_pass
+from shardlab.ranks.kept import launch_on_kept
 from shardlab.ranks.launch import launch
 
 Result = TypeVar("Result")
@@ -68,8 +70,22 @@ def on_ranks(
 
     `fn` may use `require` and `require_close`. If several ranks fail, the lowest is reported.
     """
-    try:
+    with _failing_the_check(name, world_size):
         return launch(fn, *args, world_size=world_size, timeout=timeout)
+
+
+def on_kept_ranks(
+    name: str, fn: Callable[..., Result], *args: Any, world_size: int = 4, timeout: float = 60
+) -> list[Result]:
+    """`on_ranks` for a check that can be repeated, and needs no new process. See `ranks.kept`."""
+    with _failing_the_check(name, world_size):
+        return launch_on_kept(name, fn, *args, world_size=world_size, timeout=timeout)
+
+
+@contextlib.contextmanager
+def _failing_the_check(name: str, world_size: int) -> Iterator[None]:
+    try:
+        yield
     except MachineError:
         raise
     except LaunchError as error:

@@ -21,7 +21,14 @@ from shardlab.ranks.launch_state import LaunchState
 from shardlab.ranks.progress import Progress
 from shardlab.ranks.protocol import RankSpec
 from shardlab.ranks.shipping import pack_work, unpack_result
-from shardlab.ranks.starter import ForkedRanks, SpawnedRanks, spares, start_method, start_server
+from shardlab.ranks.starter import (
+    ForkedRanks,
+    KeptRanks,
+    SpawnedRanks,
+    spares,
+    start_method,
+    start_server,
+)
 from shardlab.ranks.supervisor import Supervisor
 
 DEFAULT_WORLD_SIZE = 4
@@ -67,7 +74,7 @@ def launch(
         check_gpus(size)
     check_room(size, start_method(device), len(spares) if device == "cpu" else 0)
     try:
-        packed = _run_ranks(pack_work(fn, args), size, limit, device, watch)
+        packed = run_ranks(pack_work(fn, args), size, limit, device, watch)
     finally:
         if device == "cpu" and start_method(device) == "spawn":
             warm_up_in_notebook(size)
@@ -91,10 +98,19 @@ def _check_arguments(fn: Any, world_size: Any, timeout: Any, device: Any) -> Non
         raise LaunchError(f'device must be "cpu" or "cuda", not {device!r}.')
 
 
-def _run_ranks(payload: bytes, size: int, timeout: float, device: str, watch: bool) -> list[bytes]:
+def run_ranks(
+    payload: bytes,
+    size: int,
+    timeout: float,
+    device: str = "cpu",
+    watch: bool = True,
+    kept: KeptRanks | None = None,
+    is_heard: bool = True,
+) -> list[bytes]:
+    """`kept` ranks are left running if all can stay. Unless it `is_heard`, a failure is silent."""
     began, progress, supervisor = time.monotonic(), Progress(), None
     state = LaunchState(size)
-    ranks = ForkedRanks() if start_method(device) == "fork" else SpawnedRanks(device)
+    ranks = kept or (ForkedRanks() if start_method(device) == "fork" else SpawnedRanks(device))
     try:
         ranks.start(size)
         spec = RankSpec(
@@ -113,20 +129,24 @@ def _run_ranks(payload: bytes, size: int, timeout: float, device: str, watch: bo
             guard=_graders_guard() if isinstance(ranks, SpawnedRanks) else b"",
         )
         supervisor = Supervisor(ranks.processes, spec, state, progress)
-        return supervisor.results(timeout, began)
+        results = supervisor.results(timeout, began)
+        is_heard = True
+        return results
     except KeyboardInterrupt:
+        is_heard = True
         raise stopped(state) from None
     except OSError as error:
         raise MachineError(
             f"The ranks could not be started: {error}. Run `shardlab doctor` in a terminal."
         ) from error
     finally:
-        ranks.stop()
+        if not (kept and state.can_all_stay()):
+            ranks.stop()
         for process in ranks.processes:
             with contextlib.suppress(OSError):
                 process.orders.close()
         progress.clear()
-        if supervisor:
+        if supervisor and is_heard:
             supervisor.show_output()
 
 

@@ -81,6 +81,12 @@ class LaunchState:
         calls = [meeting.calls[rank] for meeting in self._open[rank].values()]
         return calls + [call for call in self._from_anyone.values() if call.rank == rank]
 
+    def can_all_stay(self) -> bool:
+        """Whether each rank could take other work, with no call of this launch left to answer."""
+        ends = [self.outcomes.get(rank) for rank in self.ranks]
+        are_clean = all(isinstance(end, Returned) and end.can_stay for end in ends)
+        return are_clean and not any(map(self.open_calls, self.ranks))
+
     def meeting(self, call: Call) -> Meeting | None:
         return self._open[call.rank].get(call.serial)
 

@@ -1,6 +1,8 @@
 """What passes between the notebook and a rank: a spec and a few orders out, and reports back."""
 
+import os
 import pickle
+import socket
 import struct
 from dataclasses import dataclass
 from typing import IO, Any
@@ -101,6 +103,7 @@ class Frames:
 class Returned:
     value: bytes
     unwaited: tuple[Call, ...] = ()  # messages whose handle nobody waited on
+    can_stay: bool = False  # it is a kept rank, and the work has left nothing behind
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,17 @@ class Exited:
 Outcome = Returned | Raised | Exited
 Report = Ready | Call | Received | RankStatus | Prompting | Displayed | Frames | Outcome
 Order = RankSpec | Command | SendFrames
+
+
+def receive_fds(link: socket.socket) -> list[int]:
+    """The next pipes or socket that were sent, or none once the other end is gone."""
+    try:
+        fds = list(socket.recv_fds(link, 1, 3)[1])
+    except ConnectionError:
+        return []
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    return fds
 
 
 def write_message(stream: IO[bytes], message: Order | Report) -> None:

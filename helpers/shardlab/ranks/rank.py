@@ -10,11 +10,13 @@ import pickle
 import queue
 import random
 import shutil
+import socket
 import sys
 import threading
 import warnings
 from collections.abc import Callable
-from typing import IO, NoReturn
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, NoReturn
 
 from shardlab.ranks import debugger, displays
 from shardlab.ranks.descendants import kill_descendants
@@ -27,15 +29,48 @@ from shardlab.ranks.protocol import (
     Report,
     Returned,
     read_message,
+    receive_fds,
     write_message,
 )
 from shardlab.ranks.shipping import pack_result
 from shardlab.ranks.tracebacks import describe_error
 
+if TYPE_CHECKING:
+    from shardlab.ranks.leftovers import Leftovers
+
 
 def run_rank(
     orders_fd: int, reports_fd: int, output_fd: int, *, is_spare: bool = False
 ) -> NoReturn:
+    _serve(orders_fd, reports_fd, output_fd, _Process(), is_spare)
+    os._exit(0)
+
+
+def run_kept_rank(link_fd: int) -> NoReturn:
+    """Serve one launch after another, each on the three pipes that arrive over this socket."""
+    link, process = socket.socket(fileno=link_fd), _Process(is_kept=True)
+    while fds := receive_fds(link):
+        hooks = list(sys.meta_path)
+        with warnings.catch_warnings():
+            _serve(fds[0], fds[1], fds[2], process)
+        sys.meta_path[:] = hooks
+    os._exit(0)
+
+
+@dataclass
+class _Process:
+    """What lasts from one launch to the next, in a rank that is kept."""
+
+    is_kept: bool = False
+    leftovers: "Leftovers | None" = None  # once it has joined its group
+    # A grader puts this there, to find out if an answer has changed the checks on this rank.
+    require_untampered: Callable[[], None] = lambda: None
+
+
+def _serve(
+    orders_fd: int, reports_fd: int, output_fd: int, process: _Process, is_spare: bool = False
+) -> None:
+    """Returns only if the rank can stay for another launch, and then with its pipes closed."""
     orders, reports = open(orders_fd, "rb"), open(reports_fd, "wb")  # noqa: SIM115
     _redirect_output(output_fd)
     if is_spare:
@@ -44,10 +79,9 @@ def run_rank(
     if spec is None:
         os._exit(1)
     commands: queue.SimpleQueue[str] = queue.SimpleQueue()
-    frames_wanted = threading.Event()
-    lifeline = threading.Thread(
-        target=_follow_orders, args=(orders, commands, frames_wanted, spec.folder), daemon=True
-    )
+    frames_wanted, staying = threading.Event(), threading.Event()
+    arguments = orders, commands, frames_wanted, staying, spec.folder
+    lifeline = threading.Thread(target=_follow_orders, args=arguments, daemon=True)
     lifeline.start()
     lock = threading.RLock()
 
@@ -59,32 +93,46 @@ def run_rank(
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):
                 stream.flush()
+        if isinstance(outcome, Returned) and outcome.can_stay:
+            staying.set()
+            _discard_output()
         send(outcome)
 
     try:
         _adopt_surroundings(spec)
         debugger.install(send, commands if spec.can_prompt else None)
         displays.install(send, spec.in_notebook)
-        end(_run(spec, send))
+        end(_run(spec, send, process))
     except BaseException as error:
         end(describe_error(error))
         frames_wanted.wait()
         send(copy_frames(error))
     # Leaving now would close the connections, and the peers would report that, not the cause.
     lifeline.join()
-    os._exit(0)
+    orders.close()
+    reports.close()
 
 
 def _redirect_output(output_fd: int) -> None:
     # On Windows, `import numpy` hangs while another thread reads a pipe that is the standard input.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for fd in 1, 2:
-        os.dup2(output_fd, fd)
+    _move(os.open(os.devnull, os.O_RDONLY), 0)
+    _move(output_fd, 1, 2)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = sys.stderr = open(  # noqa: SIM115
         1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
     )
     warnings.formatwarning = lambda message, category, *_, **__: f"{category.__name__}: {message}\n"
+
+
+def _discard_output() -> None:
+    _move(os.open(os.devnull, os.O_WRONLY), 1, 2)
+
+
+def _move(fd: int, *places: int) -> None:
+    for place in places:
+        os.dup2(fd, place)
+    if fd not in places:
+        os.close(fd)
 
 
 def _warm_up(orders: io.BufferedReader) -> None:
@@ -108,7 +156,11 @@ def _warm_up(orders: io.BufferedReader) -> None:
 
 
 def _follow_orders(
-    orders: IO[bytes], commands: queue.SimpleQueue[str], frames_wanted: threading.Event, folder: str
+    orders: IO[bytes],
+    commands: queue.SimpleQueue[str],
+    frames_wanted: threading.Event,
+    staying: threading.Event,
+    folder: str,
 ) -> None:
     """When the other end of the pipe closes, the notebook is gone, and the rank ends with it."""
     while order := read_message(orders):
@@ -116,6 +168,8 @@ def _follow_orders(
             commands.put(order.line)
         else:
             frames_wanted.set()
+    if staying.is_set():  # its socket is its lifeline between launches
+        return
     shutil.rmtree(folder, ignore_errors=True)
     kill_descendants(os.getpid())
     os._exit(1)
@@ -133,28 +187,57 @@ def _adopt_surroundings(spec: RankSpec) -> None:
     offer_to_the_oom_killer()
 
 
-def _run(spec: RankSpec, send: Callable[[Report], None]) -> Returned:
+def _run(spec: RankSpec, send: Callable[[Report], None], process: _Process) -> Returned:
     # A spawned rank imports torch only now, with its lifeline already watched.
-    import numpy
-    import torch
-    import torch.distributed as dist
-
-    from shardlab import torch_private
     from shardlab.calls.tap import tap
+    from shardlab.ranks.leftovers import Leftovers
     from shardlab.ranks.reporter import Guard, Reporter, StatusThread
 
-    # Under a grader one rank, by chance, is examined for changes to the checks. It is slow.
-    is_examined = hash(spec.folder) % spec.world_size == spec.rank
+    # Under a grader one rank, by chance, is examined for changes to the checks. That is slow the
+    # first time in a process, but a kept rank would carry a change into other checks.
+    is_examined = process.is_kept or hash(spec.folder) % spec.world_size == spec.rank
     if spec.guard and is_examined:
         pickle.loads(spec.guard)()
+    _reset_torch(spec)
+    if process.leftovers is None:
+        _join_group(spec)
+        process.require_untampered = getattr(sys, "require_untampered", lambda: None)
+        process.leftovers = Leftovers() if process.is_kept else None
+    require_untampered = process.require_untampered
+    listeners = Guard(), (reporter := Reporter(send))
+    watching = spec.watch and tap().watch(*listeners)
+    send(Ready())
+    (lookout := StatusThread(send, watching)).start()
+    result = _work(spec)
+    if is_examined:
+        require_untampered()
+    if process.leftovers is None or not watching or reporter.unwaited:
+        return Returned(result, reporter.unwaited)
+    lookout.stop()
+    for listener in listeners:
+        tap().listeners.remove(listener)
+    return Returned(result, can_stay=process.leftovers.are_none())
+
+
+def _reset_torch(spec: RankSpec) -> None:
+    import numpy
+    import torch
+
     sys.path[:] = spec.path
     torch.set_num_threads(1)
-    remove_openmp_file()
     # Forked ranks share one random state; separate processes would not.
     random.seed()
     numpy.random.seed()
     torch.default_generator.seed()  # `torch.seed` formats the stack for each kind of accelerator
 
+
+def _join_group(spec: RankSpec) -> None:
+    import torch
+    import torch.distributed as dist
+
+    from shardlab import torch_private
+
+    remove_openmp_file()
     if spec.device == "cuda":
         torch.cuda.set_device(spec.rank)
     else:
@@ -168,12 +251,9 @@ def _run(spec: RankSpec, send: Callable[[Report], None]) -> Returned:
         rank=spec.rank,
         world_size=spec.world_size,
     )
-    reporter = Reporter(send)
-    watching = spec.watch and tap().watch(Guard(), reporter)
-    send(Ready())
-    StatusThread(send, watching).start()
-    # A grader puts this there, to find out if an answer has changed the checks on this rank.
-    require_untampered = getattr(sys, "require_untampered", lambda: None)
+
+
+def _work(spec: RankSpec) -> bytes:
     fn, args = pickle.loads(spec.payload)
     try:
         value = fn(*args)
@@ -182,10 +262,7 @@ def _run(spec: RankSpec, send: Callable[[Report], None]) -> Returned:
             sys.settrace(None)  # or stepping past the function's end would lead into our code
     if spec.in_notebook:
         displays.show_open_figures()
-    result = pack_result(value)
-    if is_examined:
-        require_untampered()
-    return Returned(result, reporter.unwaited)
+    return pack_result(value)
 
 
 def main() -> NoReturn:

@@ -76,13 +76,17 @@ class StatusThread(threading.Thread):
         self._main = threading.get_ident()
         self._quiet_looks = 0
         self._clocks = (0.0, 0.0)
+        self._unwanted = threading.Event()
 
     def run(self) -> None:
         last = None
-        while True:
-            time.sleep(LOOK_EVERY)
+        while not self._unwanted.wait(LOOK_EVERY):
             if (status := self._look()) != last:
                 self._send(last := status)
+
+    def stop(self) -> None:
+        self._unwanted.set()
+        self.join()
 
     def _look(self) -> RankStatus:
         with tap().frames_lock:

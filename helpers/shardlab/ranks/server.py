@@ -5,8 +5,9 @@ multiprocessing's forkserver would not do: it imports the caller's script again,
 from a process that has torch loaded, and leaves its children running when their owner is killed.
 
 The owner sends a socket for each launch. On it the server answers with a temporary folder, takes
-three pipes for each rank, and writes "<rank> <exit code>" when one ends. When the owner's end
-closes, for whatever reason, the server kills those ranks and removes the folder.
+three pipes for each rank (or a socket, for one that is to be kept), and writes "<rank> <exit code>"
+when one ends. When the owner's end closes, for whatever reason, the server kills those ranks and
+removes the folder.
 """
 
 import contextlib
@@ -32,7 +33,8 @@ from shardlab.ranks.environment import (
     take_turns,
     use_huge_pages,
 )
-from shardlab.ranks.rank import run_rank
+from shardlab.ranks.protocol import receive_fds
+from shardlab.ranks.rank import run_kept_rank, run_rank
 
 _PRELOAD = (
     "numpy.random",
@@ -45,6 +47,7 @@ _PRELOAD = (
     "torch.utils.serialization",
     "shardlab.meters.timeline",
     "shardlab.model",
+    "shardlab.ranks.leftovers",
     "shardlab.ranks.reporter",
 )
 
@@ -52,7 +55,7 @@ _PRELOAD = (
 @functools.cache
 def preload() -> None:
     """Make ready all that a rank is likely to need, once. Starts no thread and no process."""
-    from shardlab.torch_private import import_lazy_modules
+    from shardlab.torch_private import import_lazy_modules, skip_evident_layouts
 
     collecting = gc.isenabled()
     gc.disable()
@@ -65,6 +68,7 @@ def preload() -> None:
     importlib.import_module("shardlab.calls.tap").tap()  # or each rank would register its operators
     with contextlib.suppress(Exception):  # ranks are only slower without it
         importlib.import_module("shardlab.rehearsal").rehearse()
+        skip_evident_layouts()  # after the rehearsal, which should warm the usual way too
     remove_openmp_file()
     gc.freeze()  # or each rank's collector would touch, and so copy, every page of these modules
     gc.collect()  # empties Python's lists of spare objects, as each rank's meter would
@@ -106,10 +110,10 @@ class _Server:
                 link.recv(4096)
                 self._report_exits()
             elif link is self._control:
-                if not (fds := _receive_fds(link)):
+                if not (fds := receive_fds(link)):
                     return False
                 self._begin(socket.socket(fileno=fds[0]))
-            elif fds := _receive_fds(link):
+            elif fds := receive_fds(link):
                 self._fork(self._launches[link], fds)
             else:
                 self._end(link)
@@ -128,7 +132,7 @@ class _Server:
                     signal.signal(number, signal.SIG_DFL)
                 for link in self._control, self._signals, self._signal_writer, *self._launches:
                     link.close()
-                run_rank(*fds)
+                run_kept_rank(*fds) if len(fds) == 1 else run_rank(*fds)
             finally:
                 os._exit(1)
         launch.running[pid] = launch.forked
@@ -153,16 +157,6 @@ class _Server:
             os.waitpid(pid, 0)
         shutil.rmtree(launch.folder, ignore_errors=True)
         link.close()
-
-
-def _receive_fds(link: socket.socket) -> list[int]:
-    try:
-        fds = list(socket.recv_fds(link, 1, 3)[1])
-    except ConnectionError:
-        return []
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    return fds
 
 
 def _say(link: socket.socket, line: str) -> None:

@@ -1,5 +1,6 @@
 """Pickles a function on its way to the ranks, and a result on its way back."""
 
+import ctypes
 import importlib
 import io
 import marshal
@@ -8,10 +9,10 @@ import pickle
 import pkgutil
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import cloudpickle
+import cloudpickle.cloudpickle
 
 from shardlab.errors import LaunchError
 
@@ -35,8 +36,46 @@ class _Bounded(io.BytesIO):
 _TEXT_BARS = {"tqdm_notebook": "tqdm.std:tqdm", "tnrange": "tqdm.std:trange"}
 
 
+_SMALL_TENSOR_BYTES = 1_000_000
+
+
+def submodules_named(code: types.CodeType, used: Iterable[Any]) -> list[types.ModuleType]:
+    """The loaded modules that this code can reach by attributes, from the packages that it uses."""
+    packages = (each for each in used if isinstance(each, types.ModuleType))
+    names = [each.__name__ for each in packages if getattr(each, "__package__", None)]
+    given = len(names)
+    for parent in names:
+        names += filter(sys.modules.__contains__, (f"{parent}.{word}" for word in code.co_names))
+    return [sys.modules[name] for name in names[given:]]
+
+
+# Its own way reads the names of all of torch's thousands of modules, for each function.
+vars(cloudpickle.cloudpickle)["_find_imported_submodules"] = submodules_named
+
+
+def _is_small_and_plain(tensor: Any) -> bool:
+    """torch's own pickle of a tensor takes a third of a millisecond, however small it is."""
+    is_dense = tensor.is_cpu and tensor.layout is sys.modules["torch"].strided
+    if not is_dense or tensor.requires_grad or tensor.is_quantized or tensor.is_nested:
+        return False
+    is_plain = tensor.is_contiguous() and not (vars(tensor) or tensor.is_conj() or tensor.is_neg())
+    return is_plain and 0 < tensor.nbytes == tensor.untyped_storage().nbytes() < _SMALL_TENSOR_BYTES
+
+
+def _small_tensor(data: bytes, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+    import torch
+
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    ctypes.memmove(tensor.data_ptr(), data, tensor.nbytes)
+    return tensor
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+        if is_tensor and _is_small_and_plain(value):
+            data = ctypes.string_at(value.data_ptr(), value.nbytes)
+            return _small_tensor, (data, tuple(value.shape), value.stride(), value.dtype)
         is_code = isinstance(value, type | types.FunctionType)
         if is_code and value.__module__ == "tqdm.notebook" and value.__name__ in _TEXT_BARS:
             return pkgutil.resolve_name, (_TEXT_BARS[value.__name__],)

@@ -125,6 +125,12 @@ class ForkedRanks:
             _server.hand_over(theirs)
 
     def start(self, world_size: int) -> None:
+        self._take_folder()
+        for _ in range(world_size):
+            self.processes.append(_connect(self._link, Future()))
+        self._listener.start()
+
+    def _take_folder(self) -> None:
         with contextlib.suppress(ConnectionError):
             self.folder = os.fsdecode(self._lines.readline().removesuffix(b"\n"))
         if not self.folder:
@@ -132,17 +138,6 @@ class ForkedRanks:
                 "The process that makes the ranks ended before it could make any. Run the cell "
                 "again; if that does not help, `shardlab doctor` in a terminal will say why."
             )
-        for _ in range(world_size):
-            orders, reports, output = os.pipe(), os.pipe(), os.pipe()
-            readers = os.fdopen(reports[0], "rb"), os.fdopen(output[0], "rb")
-            self.processes.append(RankProcess(os.fdopen(orders[1], "wb"), *readers, Future()))
-            theirs = [orders[0], reports[1], output[1]]
-            try:
-                socket.send_fds(self._link, [b"R"], theirs)
-            finally:
-                for fd in theirs:
-                    os.close(fd)
-        self._listener.start()
 
     def _collect_exits(self) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -161,6 +156,49 @@ class ForkedRanks:
         self._lines.close()
         self._link.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class KeptRanks(ForkedRanks):
+    """Can be started again, until they are stopped. Each has a socket on which it takes pipes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_stopped = False
+        self._sockets: list[socket.socket] = []
+
+    def start(self, world_size: int) -> None:
+        if self._sockets:
+            pairs = zip(self._sockets, self.processes, strict=True)
+            self.processes = [_connect(ours, last.exit_code) for ours, last in pairs]
+            return
+        self._take_folder()
+        for _ in range(world_size):
+            ours, theirs = socket.socketpair()
+            self._sockets.append(ours)
+            with theirs:
+                socket.send_fds(self._link, [b"K"], [theirs.fileno()])
+            self.processes.append(_connect(ours, Future()))
+        self._listener.start()
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        super().stop()
+        for ours in self._sockets:
+            ours.close()
+
+
+def _connect(link: socket.socket, exit_code: Future[int | None]) -> RankProcess:
+    """Make a rank's three pipes, and send its ends of them."""
+    orders, reports, output = os.pipe(), os.pipe(), os.pipe()
+    readers = os.fdopen(reports[0], "rb"), os.fdopen(output[0], "rb")
+    process = RankProcess(os.fdopen(orders[1], "wb"), *readers, exit_code)
+    theirs = [orders[0], reports[1], output[1]]
+    try:
+        socket.send_fds(link, [b"R"], theirs)
+    finally:
+        for fd in theirs:
+            os.close(fd)
+    return process
 
 
 def _spawn(device: str, *args: str) -> Interpreter:

@@ -66,11 +66,11 @@ class Supervisor:
             write_message(self._processes[rank].orders, order)
 
     def _read_reports(self, rank: int) -> None:
-        process = self._processes[rank]
+        process, inbox = self._processes[rank], self._inbox
 
         def note_loss(exit_code: Future[int | None]) -> None:
             if exit_code.result() is None:  # the server is gone, and the rank may still be running
-                self._inbox.put((rank, Exited(None)))
+                inbox.put((rank, Exited(None)))
 
         process.exit_code.add_done_callback(note_loss)
         with process.reports:
@@ -78,8 +78,9 @@ class Supervisor:
                 if isinstance(report, Displayed):
                     self._console.keep(rank, report)
                 else:
-                    self._inbox.put((rank, report))
-        self._inbox.put((rank, Exited(process.exit_code.result())))
+                    inbox.put((rank, report))
+        # Not waited for here, since a kept rank closes its pipes and lives on.
+        process.exit_code.add_done_callback(lambda end: inbox.put((rank, Exited(end.result()))))
 
     def _read_output(self, rank: int) -> None:
         with self._processes[rank].output as output:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from shardlab.checks.core import on_ranks, require, show
+from shardlab.checks.core import on_kept_ranks, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.own_work import require_own
 from shardlab.meters.meter import measure
@@ -54,5 +54,5 @@ def check_cost_against_meter(ring_cost: Callable[..., Any]) -> None:
             dist.all_reduce(whole)
         return meter.sent_by_op
 
-    for op, sent in on_ranks("ring_cost", make_calls)[0].items():
+    for op, sent in on_kept_ranks("ring_cost", make_calls)[0].items():
         check_cost(ring_cost, (op, whole.nbytes, 4, 0.001, 1e6), {"bytes": sent})

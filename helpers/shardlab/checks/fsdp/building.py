@@ -9,7 +9,7 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 
 from shardlab.checks.assertions import require_traffic
-from shardlab.checks.core import on_ranks, require, show
+from shardlab.checks.core import on_kept_ranks, require, show
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import require_own
@@ -70,8 +70,9 @@ def check_build(
         with common.views_allowed():
             for config in configs:
                 check(config)
+        torch.set_default_dtype(torch.float32)
 
-    on_ranks("build_sharded", check_all, world_size=ranks)
+    on_kept_ranks("build_sharded", check_all, world_size=ranks)
 
 
 def _require_sharded_copy(where: str, model: Any, whole: GPT) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardlab.checks.assertions import list_bytes
-from shardlab.checks.core import on_ranks, require
+from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.fsdp import common
 from shardlab.checks.own_work import fresh_seed, require_own
 from shardlab.checks.references import seeded_gpt
@@ -78,4 +78,4 @@ def check_fit(
             for config, expected in zip(configs, references, strict=True):
                 check(config, expected)
 
-    on_ranks("fit", check_all, [reference(config) for config in configs], world_size=ranks)
+    on_kept_ranks("fit", check_all, [reference(config) for config in configs], world_size=ranks)

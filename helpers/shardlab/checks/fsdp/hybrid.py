@@ -7,7 +7,7 @@ import torch
 
 from shardlab.calls.call import Call
 from shardlab.checks.call_log import logged_calls
-from shardlab.checks.core import on_ranks, require
+from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.fsdp import common
 from shardlab.checks.own_work import fresh_seed, require_own
 from shardlab.checks.references import seeded_gpt
@@ -60,7 +60,7 @@ def check_hybrid(
         )
         return _sent_to_other_nodes(calls, size) if traffic else 0
 
-    sent = on_ranks(NAME, lambda: [check(size) for size in ranks_per_node], world_size=ranks)
+    sent = on_kept_ranks(NAME, lambda: [check(size) for size in ranks_per_node], world_size=ranks)
     for size, by_rank in zip(ranks_per_node, zip(*sent, strict=True), strict=True):
         nodes = ranks // size
         allowed = 2 * (nodes - 1) * size * shares[size]

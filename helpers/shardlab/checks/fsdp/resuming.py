@@ -13,7 +13,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 
 from shardlab.checks.assertions import require_traffic
-from shardlab.checks.core import on_ranks, require, show
+from shardlab.checks.core import on_kept_ranks, on_ranks, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
@@ -110,7 +110,7 @@ def check_resume(
 
     with tempfile.TemporaryDirectory() as folder:
         costs = on_ranks("save_shards", save, Path(folder), world_size=saved_on)
-        costs += on_ranks("load_shards", load, Path(folder), world_size=resumed_on)
+        costs += on_kept_ranks("load_shards", load, Path(folder), world_size=resumed_on)
     for check_costs in costs:
         check_costs()
 

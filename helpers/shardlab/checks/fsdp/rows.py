@@ -9,7 +9,7 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from shardlab.checks.core import on_ranks, require, show
+from shardlab.checks.core import on_kept_ranks, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.own_work import reference, require_own
 
@@ -52,7 +52,7 @@ def check_rows_against_fsdp(
         fully_shard(layer, mesh=init_device_mesh("cpu", mesh_shape, mesh_dim_names=names))
         return layer.weight.to_local().flatten().int().tolist()
 
-    held = on_ranks(
+    held = on_kept_ranks(
         "own_rows",
         lambda: [numbers_held(shape) for shape in mesh_shapes],
         world_size=math.prod(mesh_shapes[0]),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from shardlab.checks.core import require, show
+from shardlab.checks.core import CheckFailed, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.own_work import require_own
 from shardlab.checks.pipeline.orders import LIBRARY_PIPELINES, Order, Schedule, simulate, spell
@@ -51,10 +51,12 @@ def _is_pass(item: Any, kinds: str) -> bool:
 
 def _read_order(call: str, answer: Any, kinds: str, microbatches: int) -> Order:
     form = f"{call} should return a list of pairs such as ('F', 0), of the kinds {', '.join(kinds)}"
-    require(isinstance(answer, Iterable), f"{form}, but returned {show(answer)}.")
+    if not isinstance(answer, Iterable):
+        raise CheckFailed(f"{form}, but returned {show(answer)}.")
     items = list(answer)
     for item in items:
-        require(_is_pass(item, kinds), f"{form}, but one item is {show(item)}.")
+        if not _is_pass(item, kinds):
+            raise CheckFailed(f"{form}, but one item is {show(item)}.")
     order = [(kind, int(index)) for kind, index in items]
     seen = Counter(order)
     missing = [(kind, i) for i, kind in product(range(microbatches), kinds) if not seen[kind, i]]

@@ -12,7 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from shardlab.checks.assertions import require_traffic
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
-from shardlab.checks.core import on_ranks, require, require_close, show
+from shardlab.checks.core import on_kept_ranks, require, require_close, show
 from shardlab.checks.in_flight import Flights, require_arrived
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
@@ -241,7 +241,7 @@ def check_layer_against_fsdp(
         require_close(f"{where(NAME)} the list of three steps' losses", losses, expected, hint)
         return mine, fsdp
 
-    meters = on_ranks(NAME, check, world_size=world_size)[0]
+    meters = on_kept_ranks(NAME, check, world_size=world_size)[0]
     rows: list[list[Any]] = [
         ["peak bytes", *(meter.peak_bytes for meter in meters)],
         ["bytes sent", *(meter.sent_bytes for meter in meters)],
