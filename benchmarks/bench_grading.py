@@ -70,7 +70,7 @@ def run(
     environment = ENVIRONMENT | {"PYTHONPATH": f"{code}/helpers{os.pathsep}{code}/autograde"}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         course = Path(folder)
-        _set_up(course, name, notebooks, material)
+        _set_up(course, name, notebooks, material, code)
         load, cpu, started = os.getloadavg()[0], _busy_seconds(), time.perf_counter()
         processes = [
             psutil.Popen([*command, name], cwd=course, env=environment, stdout=log, stderr=log)
@@ -94,8 +94,8 @@ def run(
         return Result(seconds, _busy_seconds() - cpu, load, grader, total, _marks(course, name))
 
 
-def _set_up(course: Path, name: str, notebooks: list[bytes], material: Path) -> None:
-    shutil.copy(ROOT / "nbgrader_config.py", course)
+def _set_up(course: Path, name: str, notebooks: list[bytes], material: Path, code: Path) -> None:
+    shutil.copy(code / "nbgrader_config.py", course)
     shutil.copytree(material / "source" / name, course / "source" / name)
     generate = ["nbgrader", "generate_assignment", name, "--quiet"]
     subprocess.run(generate, cwd=course, env=ENVIRONMENT, check=True)

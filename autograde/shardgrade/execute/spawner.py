@@ -14,7 +14,7 @@ from typing import IO, Any
 import psutil
 
 from shardgrade.execute.environment import kernel_environment
-from shardgrade.execute.footprint import exceeds
+from shardgrade.execute.footprint import Footprint
 from shardgrade.execute.messages import NoIsolation, NotebookJob, SandboxConfig
 from shardgrade.execute.pressure import WaitMeter
 from shardgrade.execute.sandbox import GRACE_SECONDS, Sandbox
@@ -132,12 +132,12 @@ class PipeLink:
             self._heard.put((End.CONTROL, b""))
 
     def _patrol(self) -> str:
-        meter, told = WaitMeter(), 0.0
+        meter, footprint, told = WaitMeter(), Footprint(), 0.0
         while not self._unwanted.wait(PATROL_SECONDS):
             if (code := self._kernel.poll()) is not None:
                 return f"{Report.EXITED} {code}"
             self._count_family()
-            if exceeds(self._family, self._memory_bytes):
+            if footprint.exceeds(self._family, self._memory_bytes):
                 return Report.MEMORY
             meter.update(list(self._family))
             if meter.seconds > told + 0.05:

@@ -8,7 +8,7 @@ import signal
 import psutil
 
 from shardgrade.execute import linux
-from shardgrade.execute.footprint import exceeds
+from shardgrade.execute.footprint import Footprint
 from shardgrade.execute.messages import Limits
 from shardgrade.execute.pressure import WaitMeter
 from shardgrade.execute.wire import PATROL_SECONDS, Channels, Report
@@ -20,7 +20,7 @@ def watch(kernel: int, channels: Channels, limits: Limits) -> None:
         os.close(descriptor)
     linux.prctl(linux.PR_SET_DUMPABLE, 0)  # out of reach of the kernel's debuggers
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    meter, told = WaitMeter(), 0.0
+    meter, footprint, told = WaitMeter(), Footprint(), 0.0
     try:
         while True:
             if select.select([channels.control], [], [], PATROL_SECONDS)[0]:
@@ -30,7 +30,7 @@ def watch(kernel: int, channels: Channels, limits: Limits) -> None:
             if (code := _reap().get(kernel)) is not None:
                 return report(channels, Report.EXITED, code)
             processes = psutil.Process().children(recursive=True)
-            if exceeds(processes, limits.memory_bytes):
+            if footprint.exceeds(processes, limits.memory_bytes):
                 return report(channels, Report.MEMORY, "")
             meter.update(processes)
             if meter.seconds > told + 0.05:

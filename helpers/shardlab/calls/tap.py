@@ -19,6 +19,7 @@ from shardlab.calls.call import Call
 from shardlab.calls.describe import describe, payload, tensors_in
 from shardlab.calls.loans import Loans
 from shardlab.calls.sites import site_of
+from shardlab.calls.unprofiled import unprofiled
 
 
 class Listener:
@@ -90,6 +91,7 @@ class Tap:
         finally:
             self.waiting.pop(thread, None)
 
+    @unprofiled
     def _intercept(
         self, operator: str, arguments: dict[str, Any], run: Callable[[dict[str, Any]], Any]
     ) -> Any:

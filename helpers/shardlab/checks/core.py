@@ -51,6 +51,8 @@ def require_close(
     if not alike:
         raise CheckFailed(f"{what} should be {show(expected)}, but is {show(actual)}.{hint}")
     actual, expected = actual.detach(), expected.detach()
+    if _is_plainly_close(actual, expected, tolerance):
+        return
     wrong = ~torch.isclose(actual, expected, rtol=tolerance, atol=tolerance)
     if wrong.any():
         place = tuple(wrong.nonzero()[0].tolist())
@@ -61,6 +63,15 @@ def require_close(
             f"At {list(place)} it should be {expected[place].item():.12g}, "
             f"but is {actual[place].item():.12g}.{hint}"
         )
+
+
+def _is_plainly_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    """The usual case, in a quarter of the time of `isclose`."""
+    if type(actual) is not torch.Tensor or type(expected) is not torch.Tensor:
+        return False
+    if not (expected.is_floating_point() and expected.numel()):
+        return torch.equal(actual, expected)
+    return (actual - expected).abs_().max().item() <= tolerance
 
 
 def on_ranks(

@@ -147,16 +147,25 @@ class Meter:
         return "".join(table._repr_html_() for table in self._tables())
 
 
-@contextlib.contextmanager
-def measure(*existing: Any) -> Iterator[Meter]:
+def measure(*existing: Any) -> contextlib.AbstractContextManager[Meter]:
     """Count the memory and traffic of a block, on a rank or in a single process.
 
     Memory is the storage made inside the block, plus that of the tensors, modules and optimizers
     in `existing`. The same program gives the same readings to the byte on every run.
     """
+    return _measuring(list(existing), can_replay=True)
+
+
+def measure_bytes(*existing: Any) -> contextlib.AbstractContextManager[Meter]:
+    """`measure` for the checks. It is quicker, as it leaves out what only `replay` needs."""
+    return _measuring(list(existing), can_replay=False)
+
+
+@contextlib.contextmanager
+def _measuring(existing: list[Any], can_replay: bool) -> Iterator[Meter]:
     meter = Meter()
     operations = OperationLog(meter.stretches, meter.events)
-    tracker = StorageTracker(meter._memory, operations)
+    tracker = StorageTracker(meter._memory, operations if can_replay else None)
     recorder = Recorder(meter.events, operations)
     with contextlib.ExitStack() as cleanup:
         # When the collector runs is a matter of chance, so it runs once, at the end.
@@ -170,7 +179,7 @@ def measure(*existing: Any) -> Iterator[Meter]:
         tap().listeners.append(recorder)
         cleanup.callback(tap().listeners.remove, recorder)
         cleanup.enter_context(tracker.recording())
-        tracker.admit(existing)
-        del existing  # being measured must not keep anything alive
+        tracker.admit(tuple(existing))
+        existing.clear()  # being measured must not keep anything alive
         meter._open = tracker, recorder, cleanup
         yield meter

@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from shardlab import torch_private
 from shardlab.calls.describe import tensors_in
 from shardlab.calls.tap import tap
+from shardlab.calls.unprofiled import unprofiled
 from shardlab.meters.memory import ACTIVATIONS, OTHER, WEIGHTS, MemoryLog
 from shardlab.meters.operations import OperationLog
 from shardlab.meters.storages import storages_of, tensors_by_kind
@@ -84,6 +85,7 @@ class StorageTracker(torch_private.TorchDispatchMode):
         self.review()
         self._entries.clear()
 
+    @unprofiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch_private.is_faking():  # as DTensor does, to work out a result's shape
@@ -93,7 +95,7 @@ class StorageTracker(torch_private.TorchDispatchMode):
         if threading.get_ident() != self._thread and all(tensor.is_cpu for tensor in inputs):
             return func(*args, **kwargs)
         for tensor in inputs:
-            if isinstance(tensor, nn.Parameter):
+            if type(tensor) is not torch.Tensor and isinstance(tensor, nn.Parameter):  # a slow test
                 self._meet(tensor)
         if types and any(map(torch_private.is_wrapper, types)):
             return NotImplemented  # a DTensor then comes back as operations on its shard

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -39,10 +40,11 @@ class Picture:
         return f"Figure: {self.alt}"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        drawn, stored = io.BytesIO(), io.BytesIO()
-        self.figure.savefig(drawn, format="png", dpi=100)
+        self.figure.set_dpi(100)
+        pixels, size = FigureCanvasAgg(self.figure).print_to_buffer()  # `savefig` draws twice
+        drawn, stored = Image.frombytes("RGBA", size, pixels), io.BytesIO()
         # A palette of 256 colours looks the same, in two fifths of the bytes.
-        Image.open(drawn).convert("RGB").quantize(256).save(stored, format="png")
+        drawn.convert("RGB").quantize(256).save(stored, format="png")
         png = base64.b64encode(stored.getvalue()).decode()
         # JupyterLab gives alt text only to an image in HTML; other viewers want the plain one.
         image = f'<img alt="{html.escape(self.alt)}" src="data:image/png;base64,{png}">'

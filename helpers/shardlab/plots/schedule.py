@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.patches import Rectangle
 
 from shardlab.meters.bars import Bar, Timeline
 from shardlab.plots import picture
@@ -80,9 +81,9 @@ def _draw(
     top, height = (0.2, 0.22) if bar.is_call else (-0.42, 0.56 if has_calls else 0.84)
     width = max(bar.end - bar.start, longest / 400)
     edge = 0.6 if width > longest / 150 else 0
-    panel.barh(
-        row + top, width, height, bar.start, align="edge", fc=colour, ec="w", lw=edge, label=label
-    )
+    # Not `barh`, and out of the layout: hundreds of bars would take a second.
+    box = Rectangle((bar.start, row + top), width, height, fc=colour, ec="w", lw=edge, label=label)
+    panel.add_artist(box).set_in_layout(False)
     if bar.index is not None and width > longest / 75 * len(str(bar.index)):
         x, y = bar.start + width / 2, row + top + height / 2
-        panel.text(x, y, str(bar.index), ha="center", va="center", fontsize=8)
+        panel.text(x, y, str(bar.index), ha="center", va="center", fontsize=8, in_layout=False)

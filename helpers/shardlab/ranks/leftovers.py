@@ -5,7 +5,6 @@ import itertools
 import os
 import sys
 import threading
-import tracemalloc
 from types import FunctionType
 from typing import Any
 
@@ -13,6 +12,8 @@ import torch
 
 from shardlab import torch_private
 from shardlab.calls.tap import tap
+
+MOST_GROUPS = 12  # each has three threads. They stay, since DTensor remembers their meshes
 
 
 class Leftovers:
@@ -44,13 +45,12 @@ def _settings() -> tuple[Any, ...]:
         torch.is_anomaly_enabled(),
         torch.is_autocast_enabled("cpu"),
         torch.are_deterministic_algorithms_enabled(),
-        torch.distributed.get_pg_count(),
+        torch.distributed.get_pg_count() <= MOST_GROUPS,
         torch.distributed.group.WORLD,
         torch_private.count_modes(),
         len(tap().listeners),
         threading.active_count(),
         gc.isenabled(),
-        tracemalloc.is_tracing(),
         sys.gettrace(),
         sys.getprofile(),
         sys.getrecursionlimit(),

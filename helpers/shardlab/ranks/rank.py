@@ -13,6 +13,7 @@ import shutil
 import socket
 import sys
 import threading
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ def run_kept_rank(link_fd: int) -> NoReturn:
     """Serve one launch after another, each on the three pipes that arrive over this socket."""
     link, process = socket.socket(fileno=link_fd), _Process(is_kept=True)
     while fds := receive_fds(link):
+        tracemalloc.stop()  # a check leaves it on, as gloo's threads are still busy at its end
         hooks = list(sys.meta_path)
         with warnings.catch_warnings():
             _serve(fds[0], fds[1], fds[2], process)

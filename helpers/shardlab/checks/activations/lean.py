@@ -14,7 +14,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 from shardlab.tables import Table
 from shardlab.torch_private import flop_counter
@@ -55,7 +55,9 @@ def _run(program: Program, model: GPT, batch: torch.Tensor, mark: Mark) -> _Outc
         elif mark == "memory" and program is _plain:
             log = watching.enter_context(logged_memory())
         elif mark == "memory":
-            outside = watching.enter_context(outside_torch(meter=watching.enter_context(measure())))
+            outside = watching.enter_context(
+                outside_torch(meter=watching.enter_context(measure_bytes()))
+            )
         loss = program(model, inputs, targets)
     cost = counter.get_total_flops() if mark == "arithmetic" else 0
     if mark == "memory":

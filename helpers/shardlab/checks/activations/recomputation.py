@@ -15,7 +15,7 @@ from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import reference, require_own
 from shardlab.meters.memory import MemoryLog
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storage_tracker import StorageTracker
 
 Runner = Callable[[nn.Module, torch.Tensor], Any]
@@ -132,7 +132,7 @@ def check_recompute_memory(
         next(module.children()).register_forward_hook(lambda *_, number=number: ran.add(number))
     with (
         forbidden("recompute", "torch.utils.checkpoint"),
-        measure() as meter,
+        measure_bytes() as meter,
         outside_torch(meter=meter) as outside,
     ):
         out = _forward(recompute, chain, x)

@@ -18,7 +18,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 Shape = tuple[int, int, int, int]  # of one rank's chunk: batch, heads, tokens, head width
 Shapes = Cases[Shape]
@@ -153,7 +153,7 @@ def check_ring_memory(
 
     def peak(case: _Attention) -> int:
         given = case.own_chunks(ARGUMENTS[name])
-        with outside_torch(peak_slack=0) if case.shape == WIDE else measure() as meter:
+        with outside_torch(peak_slack=0) if case.shape == WIDE else measure_bytes() as meter:
             result = case.run(answer, given)
         _require_results(case, result)
         return meter.peak_bytes

@@ -18,7 +18,7 @@ from shardlab.checks.core import CheckFailed, on_ranks, require, show
 from shardlab.checks.outside_torch import SLACK_BYTES
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 from shardlab.tables import Table
 
@@ -131,7 +131,7 @@ def _run(
             _require_loss(number, step(*batches[number]), expected[number], task.loss_tolerance)
 
         not_the_answers = parked_bytes() + SLACK_BYTES
-        with measure() as meter:
+        with measure_bytes() as meter:
             step = make_trainer(_model(task.config, seed, torch.float32), lr)
             require(callable(step), f"make_trainer should return a function, not {show(step)}.")
             for number in range(MEASURED):

@@ -18,7 +18,7 @@ from shardlab.checks.core import require, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.tables import Table
 
 NAME = "validation_loss"
@@ -91,7 +91,7 @@ def _readings(program: Program, runs: Sequence[_Run], mark: Mark) -> list[tuple[
         mlp, rows = _own_mlp(run, mesh), run.rows.double()
         with logged_calls() as calls, contextlib.ExitStack() as watching:
             if mark == "memory":
-                meter = watching.enter_context(measure())
+                meter = watching.enter_context(measure_bytes())
                 outside = watching.enter_context(outside_torch(meter=meter))
             loss = program(mlp, rows[0], rows[1], mesh)
         require(

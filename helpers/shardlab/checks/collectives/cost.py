@@ -11,7 +11,7 @@ import torch.distributed as dist
 from shardlab.checks.core import on_kept_ranks, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.own_work import require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 _HINTS = {
     "steps": "How many hops take a piece to every other rank, and how many such laps are there?",
@@ -48,7 +48,7 @@ def check_cost_against_meter(ring_cost: Callable[..., Any]) -> None:
 
     def make_calls() -> dict[str, int]:
         piece = torch.empty(250)
-        with measure() as meter:
+        with measure_bytes() as meter:
             dist.reduce_scatter_single(piece, whole)
             dist.all_gather_single(whole, piece)
             dist.all_reduce(whole)

@@ -20,7 +20,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.in_flight import Flights, require_arrived, worst_timing
 from shardlab.checks.outside_torch import HINT, SLACK_BYTES, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 
 Shape = tuple[int, ...]
@@ -131,7 +131,7 @@ def _require_nothing_attached(fn: Callable[..., Any], dtype: torch.dtype) -> Non
     """Reads what deleting the result frees, for a tensor so long that an array would show."""
     piece_bytes = 2 * SLACK_BYTES
     flat = torch.ones(dist.get_world_size() * piece_bytes // dtype.itemsize, dtype=dtype)
-    with measure() as meter, outside_torch() as outside:
+    with measure_bytes() as meter, outside_torch() as outside:
 
         def held() -> int:
             gc.collect()

@@ -30,7 +30,7 @@ from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.in_flight import require_arrived, worst_timing
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 _FP32_WEIGHTING = 1e-6  # a share of the batch may fairly be worked out in torch's default dtype
 _LOSS = F.huber_loss  # not the usual one, which an answer might call in place of its argument
@@ -145,7 +145,10 @@ def check_accumulate(
         for _ in range(2):  # DDP rebuilds its buckets, and sends more, as its second step begins
             backward(ddp, largest, _LOSS)
         ddp.zero_grad()
-        with measure() as meter, outside_torch() if memory else contextlib.nullcontext() as outside:
+        with (
+            measure_bytes() as meter,
+            outside_torch() if memory else contextlib.nullcontext() as outside,
+        ):
             accumulate(ddp, microbatches, _LOSS)
         require_gradients(case, model, reference, hint, _FP32_WEIGHTING, any_scale=True)
         if traffic:
@@ -154,7 +157,7 @@ def check_accumulate(
             require_traffic(case, meter.calls, int(allowance * all_reduce_bytes(model)), hint)
         if outside:
             ddp.zero_grad()
-            with measure() as single:
+            with measure_bytes() as single:
                 backward(ddp, largest, _LOSS)
             peak = max(meter.peak_bytes, outside.peak_bytes)
             require(

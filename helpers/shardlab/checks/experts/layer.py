@@ -17,7 +17,7 @@ from shardlab.checks.experts.moe import MoE, random_rows, stretch
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.torch_private import FUNCTIONAL_COLLECTIVES, flop_counter
 
@@ -199,7 +199,7 @@ def check_layer_memory(
 ) -> None:
     def check(case: Case) -> None:
         moe = _one_process(case)
-        with measure() as meter, outside_torch() as outside:
+        with measure_bytes() as meter, outside_torch() as outside:
             layer = _build(layer_class, case)
             with torch.no_grad():
                 _require_output(case, _output(case, layer, case.inputs()[dist.get_rank()]), moe)

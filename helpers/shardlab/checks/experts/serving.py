@@ -17,7 +17,7 @@ from shardlab.checks.experts.moe import random_rows, stretch
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.tables import Table
 from shardlab.torch_private import flop_counter
 
@@ -90,7 +90,7 @@ def _readings(program: Program, layers: Sequence[_Layer], mark: Mark) -> list[tu
         with logged_calls() as calls, contextlib.ExitStack() as watching:
             if mark == "memory":
                 counter = watching.enter_context(flop_counter())
-                meter = watching.enter_context(measure())
+                meter = watching.enter_context(measure_bytes())
                 outside = watching.enter_context(outside_torch(meter=meter))
             out = program(*given, case.k)
         if mark == "values":

@@ -15,7 +15,7 @@ from shardlab.checks.core import require, show
 from shardlab.checks.in_flight import require_arrived, worst_timing
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 NAME = "lora_mlp"
 Tensors = dict[str, torch.Tensor]
@@ -87,7 +87,7 @@ class _Pass:
         with contextlib.ExitStack() as stack:
             self.calls = stack.enter_context(worst_timing(self.case)).calls
             if memory:
-                meter = stack.enter_context(measure(*mine.values()))
+                meter = stack.enter_context(measure_bytes(*mine.values()))
                 given = meter.held_bytes
                 outside = stack.enter_context(outside_torch(meter=meter))
             output = answer(mine["x"], up, down)

@@ -17,7 +17,7 @@ from shardlab.checks.core import require, require_close
 from shardlab.checks.fine_tuning.weight_file import weight_file
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig
 
 NAME = "load_pretrained"
@@ -79,7 +79,7 @@ class _Load:
         with contextlib.ExitStack() as stack:
             self.calls = stack.enter_context(logged_calls())
             if memory:
-                meter = stack.enter_context(measure(self.model))
+                meter = stack.enter_context(measure_bytes(self.model))
                 outside = stack.enter_context(outside_torch(meter=meter))
             answer(self.model, file)
         self.peak_bytes = outside.peak_bytes if memory else 0

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 from shardlab.calls.call import Call
 from shardlab.checks import cases
@@ -19,7 +19,7 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import Outside, outside_torch
 from shardlab.checks.own_work import reference
-from shardlab.meters.meter import Meter, measure
+from shardlab.meters.meter import Meter, measure_bytes
 from shardlab.model import GPTConfig, next_token_loss
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -71,6 +71,15 @@ def sharded_like(whole: torch.Tensor, other: DTensor) -> DTensor:
     return distribute_tensor(whole, other.device_mesh, other.placements, src_data_rank=None)
 
 
+def _own_part(whole: torch.Tensor, other: DTensor) -> torch.Tensor:
+    """`sharded_like(whole, other).to_local()`, and far quicker for a plain cut by rows."""
+    mesh, last = other.device_mesh, other.device_mesh.ndim - 1
+    if other.placements != (*[Replicate()] * last, Shard(0)):
+        return sharded_like(whole, other).to_local()
+    rows = math.ceil(len(whole) / mesh.size(last))
+    return whole[rows * mesh.get_local_rank(last) :][:rows]
+
+
 def case(name: str, config: GPTConfig, detail: str = "") -> str:
     """How a message begins."""
     return cases.where(name, f"a {'tied ' * config.tied}GPT of width {config.width}{detail}")
@@ -95,7 +104,7 @@ def require_same(
                 f"{subject} should be {show(expected)}, but is {show(seen)}.\n{hint}",
             )
             subject = f"{where} the local shard of the {what} of {name}"
-            expected = sharded_like(expected.detach(), seen).to_local()
+            expected = _own_part(expected.detach(), seen)
             seen = seen.to_local()
         require(
             not getattr(seen, "is_meta", False),
@@ -115,7 +124,7 @@ def watched(
     """
     with contextlib.ExitStack() as stack:
         calls = stack.enter_context(logged_calls())
-        meter = stack.enter_context(measure(*existing)) if memory else None
+        meter = stack.enter_context(measure_bytes(*existing)) if memory else None
         if memory and dist.get_rank() == 0:
             yield calls, stack.enter_context(outside_torch(meter=meter, from_files=from_files))
         else:

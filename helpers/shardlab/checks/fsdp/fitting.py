@@ -9,7 +9,7 @@ from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.fsdp import common
 from shardlab.checks.own_work import fresh_seed, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
 
@@ -44,7 +44,7 @@ def check_fit(
         budget = peak_budget(model, ranks, room)
         limited = (memory or traffic) and not config.tied
         fit(model, common.line_of_ranks())
-        with measure(model) if limited else contextlib.nullcontext() as meter:
+        with measure_bytes(model) if limited else contextlib.nullcontext() as meter:
             batch = common.random_batch(config, ranks, batch_seed)
             common.backward(model, common.own_sequence(batch))
         hint = (

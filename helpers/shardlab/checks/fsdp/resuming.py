@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,7 @@ from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
 from shardlab.meters.storages import storage_bytes
-from shardlab.model import GPT, GPTConfig
+from shardlab.model import GPT, GPTConfig, next_token_loss
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 LEARNING_RATE = 0.01
@@ -52,7 +53,7 @@ def check_resume(
     whole = seeded_gpt(config, seed)
     adam = torch.optim.Adam(whole.parameters(), LEARNING_RATE)
     batches = [common.random_batch(config, resumed_on, seed + i) for i in range(steps + 2)]
-    _train(whole, adam, batches[:steps])
+    _train(whole, adam, batches[: steps + 1])
     state_bytes = 3 * storage_bytes(whole)
     expected = _train(*copy.deepcopy((whole, adam)), batches[steps:]) if train else None
 
@@ -82,6 +83,10 @@ def check_resume(
         return check_costs
 
     def save(folder: Path) -> Callable[[], None]:
+        if dist.get_rank() == 0:  # this may be a second try
+            shutil.rmtree(folder)
+            folder.mkdir()
+        dist.barrier()
         model, optimizer = _sharded(config, seed)
         with torch.no_grad():
             for mine, theirs in zip(model.parameters(), whole.parameters(), strict=True):
@@ -109,7 +114,9 @@ def check_resume(
         return check_costs
 
     with tempfile.TemporaryDirectory() as folder:
-        costs = on_ranks("save_shards", save, Path(folder), world_size=saved_on)
+        # Kept ranks are those of one world size, and the load must not run where the save did.
+        on_some = on_ranks if saved_on == resumed_on else on_kept_ranks
+        costs = on_some("save_shards", save, Path(folder), world_size=saved_on)
         costs += on_kept_ranks("load_shards", load, Path(folder), world_size=resumed_on)
     for check_costs in costs:
         check_costs()
@@ -124,12 +131,15 @@ def _sharded(config: GPTConfig, seed: int) -> tuple[GPT, torch.optim.Adam]:
 
 @reference
 def _train(model: GPT, optimizer: torch.optim.Adam, batches: list[common.Batch]) -> torch.Tensor:
+    """The loss of each batch. The last is only looked at, and not trained on."""
     losses = []
     with common.views_allowed():
-        for batch in batches:
+        for batch in batches[:-1]:
             losses.append(common.backward(model, batch))
             optimizer.step()
             optimizer.zero_grad()
+        with torch.no_grad():
+            losses.append(next_token_loss(model(batches[-1][0]), batches[-1][1]))
     return torch.stack(losses)
 
 

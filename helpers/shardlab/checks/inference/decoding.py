@@ -18,7 +18,7 @@ from shardlab.checks.core import on_ranks, require, require_close, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig
 from shardlab.tables import Table
 from shardlab.torch_private import allowing_causal_bias, flop_counter
@@ -96,7 +96,7 @@ def _read(
     shard, results, readings = _cut_down(model), torch.empty_like(expected), []
     with contextlib.ExitStack() as watching:
         if "memory" in marks:
-            meter = watching.enter_context(measure())
+            meter = watching.enter_context(measure_bytes())
             outside = watching.enter_context(outside_torch())
         decoder = decoder_class(shard)
         require(callable(decoder), f"{where(NAME, case)} {show(decoder)} cannot be called.")

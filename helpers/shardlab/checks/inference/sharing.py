@@ -16,7 +16,7 @@ from shardlab.checks.cases import by_size, run_cases, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.tables import Table
 
 NAME = "SharedCache"
@@ -113,7 +113,7 @@ def _read(cache_class: Callable[..., Any], case: CacheCase, seed: int, memory: b
     results, calls = torch.empty_like(expected), []
     with contextlib.ExitStack() as watching:
         if memory:
-            meter = watching.enter_context(measure())
+            meter = watching.enter_context(measure_bytes())
             outside = watching.enter_context(outside_torch())
         # The arguments are made in the block, so whatever the answer keeps of them is counted.
         prompt = (_copy(each[:, : case.prompt]) for each in (keys, values))

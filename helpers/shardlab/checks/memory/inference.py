@@ -17,7 +17,7 @@ from shardlab.checks.in_flight import require_arrived, worst_timing
 from shardlab.checks.memory.shards import LIBRARY_SHARDING
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 NAME = "predict_batches"
 Tensors = list[torch.Tensor]
@@ -110,7 +110,7 @@ def check_prediction_memory(
     def check(problem: _Problem) -> None:
         arguments = problem.arguments()
         with (
-            measure() as meter,
+            measure_bytes() as meter,
             outside_torch(meter=meter) as outside,
             forbidden(NAME, *LIBRARY_SHARDING),
         ):

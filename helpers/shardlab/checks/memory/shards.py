@@ -15,7 +15,7 @@ from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, SLACK_BYTES, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 
 Shape = tuple[int, ...]
@@ -89,7 +89,7 @@ def check_shard_memory(take_shard: Callable[..., Any], shapes: Shapes) -> None:
         full, expected = _draw(shape, torch.float32, seed)
         case = where("take_shard", show(full))
         with (
-            measure() as meter,
+            measure_bytes() as meter,
             outside_torch() if is_long else contextlib.nullcontext() as outside,
         ):
             piece = take_shard(full.clone())

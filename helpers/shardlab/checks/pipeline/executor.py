@@ -18,7 +18,7 @@ from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.pipeline.orders import LIBRARY_PIPELINES, Pass, Schedule, simulate, spell
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 Executor = Callable[..., Any]
 NAME = "run_schedule"
@@ -216,7 +216,7 @@ def check_memory(run_schedule: Executor, *schedules: Schedule, spare: float = 1)
 
     def check(schedule: Schedule, seed: int) -> None:
         problem = _problem(len(schedule[0]) // 2, seed)
-        with measure() as meter, outside_torch(peak_slack=SLACK, meter=meter) as outside:
+        with measure_bytes() as meter, outside_torch(peak_slack=SLACK, meter=meter) as outside:
             _step(run_schedule, schedule, problem)
         _require_order(schedule, problem)
         one = DEPTH * problem.shape[0] * HIDDEN * 8  # each tanh keeps its output for backward

@@ -15,7 +15,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import next_token_loss
 
 NAME = "padded_step"
@@ -101,7 +101,9 @@ def check_padded(
         passes, memory = _Passes(part), None
         with contextlib.ExitStack() as stack:
             if is_last and room is not None:
-                memory = stack.enter_context(outside_torch(meter=stack.enter_context(measure())))
+                memory = stack.enter_context(
+                    outside_torch(meter=stack.enter_context(measure_bytes()))
+                )
             result = padded_step(part, inputs, targets, case.microbatches)
         _require_gradients(start, part, gradients[rank])
         if is_last:

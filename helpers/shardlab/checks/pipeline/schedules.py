@@ -45,7 +45,7 @@ def _is_pass(item: Any, kinds: str) -> bool:
         and len(item) == 2
         and isinstance(item[0], str)
         and item[0] in tuple(kinds)
-        and isinstance(item[1], numbers.Integral)
+        and isinstance(item[1], int | numbers.Integral)
     )
 
 
@@ -77,9 +77,9 @@ def _play(name: str, scheduler: Scheduler, kinds: str, stages: int, microbatches
     for stage in range(stages):
         call = f"{name}({stage}, {stages}, {microbatches})"
         with forbidden(name, LIBRARY_PIPELINES):
-            schedule.append(
-                _read_order(call, scheduler(stage, stages, microbatches), kinds, microbatches)
-            )
+            answer = scheduler(stage, stages, microbatches)
+            answer = list(answer) if isinstance(answer, Iterable) else answer  # runs a generator
+        schedule.append(_read_order(call, answer, kinds, microbatches))
     case = f"{name}: with stages={stages} and microbatches={microbatches},"
     return _Step(case, schedule, simulate(schedule, f"{case} the step"))
 

@@ -16,7 +16,7 @@ from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 Inputs = TypeVar("Inputs")
 
@@ -60,7 +60,7 @@ def each_enlarged(cases: Cases[Case], enlarge: Callable[[Case], Case]) -> Cases[
 
 def built_from(module_class: Callable[..., Any], whole: nn.Module) -> tuple[Any, int]:
     """The answer's module, and the bytes that it keeps alive, as tensors or otherwise."""
-    with measure() as meter, outside_torch() as outside:
+    with measure_bytes() as meter, outside_torch() as outside:
         module = module_class(copy.deepcopy(whole))
     return module, meter.held_bytes + outside.held_bytes
 

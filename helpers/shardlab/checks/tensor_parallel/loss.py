@@ -22,7 +22,7 @@ from shardlab.checks.tensor_parallel.common import (
     own,
     randn,
 )
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 from shardlab.model import next_token_loss
 
 NAME = "vocab_parallel_loss"
@@ -142,7 +142,7 @@ def check_loss_memory(loss_fn: Callable[..., Any], cases: Cases[LossCase]) -> No
     def check(case: LossCase, where: str, tensors: Tensors) -> None:
         given = tensors[0].clone()
         with (
-            measure(given.detach()) as meter,
+            measure_bytes(given.detach()) as meter,
             outside_torch(peak_slack=SLACK_BYTES, meter=meter) as everything,
         ):
             _gradient(loss_fn, case, where, tensors, given)

@@ -15,7 +15,7 @@ from shardlab.checks.in_flight import require_arrived
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import reference, require_own
 from shardlab.checks.zero.cases import by_hand, random, reseeded, watched
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 NAME = "ShardedAdam"
 
@@ -102,7 +102,7 @@ def check_adam_memory(
         gradients = [
             random(shape, case.seed) for i, shape in enumerate(case.shapes) if i not in case.frozen
         ]
-        with measure() as meter, outside_torch() as outside:
+        with measure_bytes() as meter, outside_torch() as outside:
             params = case.build()  # in the block, so that moving them to a flat tensor is free
             optimizer = case.optimizer(sharded_adam, params)
             for _ in range(case.steps):

@@ -14,7 +14,7 @@ from shardlab.checks.in_flight import require_arrived
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import reference, require_own
 from shardlab.checks.zero.cases import by_hand, random, reseeded, watched
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 NAME = "ShardedEMA"
 _ROUGHLY = 0.05  # at a low decay, an average that is kept in bf16 is as close as this
@@ -93,7 +93,7 @@ def check_ema_memory(
     def check(drift: Drift) -> None:
         rows = drift.history()
         weights, whole = rows[0].clone(), torch.empty_like(rows[0])
-        with measure() as meter, outside_torch() as outside, by_hand(NAME):
+        with measure_bytes() as meter, outside_torch() as outside, by_hand(NAME):
             ema = sharded_ema(weights, drift.decay)
             _feed(ema, weights, rows[1:])
             between = meter.held_bytes + outside.held_bytes

@@ -22,7 +22,7 @@ from shardlab.checks.zero.cases import (
     reseeded,
     watched,
 )
-from shardlab.meters.meter import measure
+from shardlab.meters.meter import measure_bytes
 
 NAME = "shard_gradients"
 ONLY_IF_RIGHT = "Memory and traffic are only marked for pieces of the ranks' combined gradient."
@@ -109,7 +109,7 @@ def check_gradient_memory(
                 )
 
         model[0].register_forward_hook(watch)
-        with measure() as meter, outside_torch() as outside:
+        with measure_bytes() as meter, outside_torch() as outside:
             pieces = shard_gradients(model)
             loss_of(model(inputs)).backward()
         net.backward_for_all_ranks(reference, 0)

@@ -25,7 +25,7 @@ from shardlab.checks.zero.cases import (
     reseeded,
     watched,
 )
-from shardlab.meters.meter import Meter, measure
+from shardlab.meters.meter import Meter, measure_bytes
 from shardlab.tables import Table
 
 NAME = "ShardedLinear"
@@ -139,10 +139,10 @@ def check_layer_memory(
     def check(net: Net) -> None:
         _one_pass(sharded_linear, net.shortened())
         inputs = net.inputs(0, dist.get_rank())
-        with measure() as building, outside_torch() as parked_building:
+        with measure_bytes() as building, outside_torch() as parked_building:
             model = _shard(sharded_linear, net.build())
         early = sum(p.grad.nbytes for p in model.parameters() if p.grad is not None)
-        with measure() as running, outside_torch() as parked_running:
+        with measure_bytes() as running, outside_torch() as parked_running:
             loss = loss_of(model(inputs))
             # A peak outside torch shows only if it is large, so also read where one would be.
             midway = running.held_bytes + parked_running.held_bytes
@@ -211,7 +211,7 @@ def _train(net: Net, shard: Callable[[nn.Sequential], nn.Module]) -> tuple[torch
 
     step(0)
     step(1)
-    with measure(model) as meter:
+    with measure_bytes(model) as meter:
         step(2)
     return torch.tensor(losses, dtype=torch.float64), meter
 
