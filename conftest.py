@@ -43,6 +43,22 @@ def pytest_ignore_collect(collection_path):
     return None
 
 
+@pytest.fixture
+def kept_ranks(monkeypatch):
+    """Checks share ranks, as under the grader, for the length of one test."""
+    from shardlab.ranks import kept
+
+    for name, value in {"_is_keeping": False, "_idle": {}, "_failed": set()}.items():
+        monkeypatch.setattr(kept, name, value)
+    kept.keep_ranks()
+    if not kept._is_keeping:
+        pytest.skip("only forked ranks are kept")
+    idle = kept._idle
+    yield
+    for ranks in idle.values():
+        ranks.stop()
+
+
 def tier_of(item):
     if item.path.suffix == ".ipynb":
         return "notebooks"
@@ -76,5 +92,5 @@ def pytest_runtest_protocol(item):
     if tier_of(item) != "no_ranks":
         return (yield)
     refusal = pytest.fail.Exception("This test launches ranks. Give it @pytest.mark.ranks.")
-    with mock.patch("shardlab.ranks.launch.run_ranks", side_effect=refusal):
+    with mock.patch("shardlab.ranks.launch.LaunchState", side_effect=refusal):
         return (yield)

@@ -19,6 +19,7 @@ c.IgnorePattern.pattern = "(?s).+"
 
 # torch is imported once for the whole class, and each submission gets its own rank server.
 c.Shardgrade.preload = ["shardlab.ranks.server:preload"]
+c.Shardgrade.preload_if_used = ["shardlab.plots"]
 c.Shardgrade.before_kernel = ["shardlab.ranks.starter:fork_server"]
 # The checks of one submission share ranks. Without this line, each launch forks its own.
 c.Shardgrade.before_kernel += ["shardlab.ranks.kept:keep_ranks"]

@@ -21,6 +21,7 @@ class Shardgrade(Configurable):
     """The `c.Shardgrade` section."""
 
     preload = List(Unicode(), help="'module' or 'module:function', run once for the whole class")
+    preload_if_used = List(Unicode(), help="Modules to preload if the assignment imports them")
     before_kernel = List(Unicode(), help="'module:function', run in each sandbox before any cell")
     readable = List(Unicode(), help="Further paths that submissions may read")
     environment = Dict(Unicode(), help="Further environment variables for submissions")
@@ -91,6 +92,7 @@ def sandbox_config(
         ),
         isolated=isolated,
         preload=tuple(settings.preload),
+        preload_if_used=tuple(settings.preload_if_used),
         before_kernel=tuple(settings.before_kernel),
         readable=tuple(str(root / Path(path).expanduser()) for path in settings.readable),
         private=tuple(str(path.resolve()) for path in (root, *folders, *inputs)),

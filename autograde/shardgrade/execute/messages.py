@@ -38,6 +38,7 @@ class SandboxConfig:
     private: tuple[str, ...] = ()  # kept out of sight even if inside something readable
     environment: tuple[tuple[str, str], ...] = ()
     ignored_stderr: str = ""  # nbgrader's IgnorePattern
+    preload_if_used: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The warm process that every sandbox is forked from. It holds libraries, and no course data."""
 
-import contextlib
 import gc
 import importlib
 import os
@@ -52,26 +51,18 @@ def main() -> None:
         watchdog.watch(_fork(run_kernel), channels, recipe.limits)
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    tried: set[str] = set()
     while True:
-        request, descriptors, _, _ = socket.recv_fds(requests, 32768, len(Channels._fields))
+        request, descriptors, _, _ = socket.recv_fds(requests, 8192, len(Channels._fields))
         if not request:
             os._exit(0)  # the grader has gone, and torch takes a second to shut down politely
         modules, *arguments = pickle.loads(request)
-        _import_once(modules, tried)
+        for name in (each for each in modules if each not in sys.modules):
+            importlib.import_module(name)
+            gc.freeze()
         _fork(partial(start_sandbox, Channels(*descriptors), *arguments))
         for descriptor in descriptors:
             os.close(descriptor)
         requests.send(b".")
-
-
-def _import_once(names: list[str], tried: set[str]) -> None:
-    """The parts of the preloaded packages that the instructor's cells import, as for figures."""
-    for name in (each for each in names if each not in tried and each not in sys.modules):
-        tried.add(name)
-        with contextlib.suppress(Exception):  # it may be a function; a cell will report the rest
-            importlib.import_module(name)
-        gc.freeze()
 
 
 def _fork(child: Callable[[], None]) -> int:

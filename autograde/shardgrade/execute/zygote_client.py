@@ -17,9 +17,6 @@ from shardgrade.execute.environment import kernel_environment
 from shardgrade.execute.messages import NotebookJob, SandboxConfig
 from shardgrade.execute.sandbox import GRACE_SECONDS, Sandbox
 from shardgrade.execute.wire import INTERRUPT, SCRATCH, Channels, End
-from shardgrade.packages import with_hooks
-
-MOST_MODULES = 100  # so that a request fits in one message
 
 
 class SocketLink:
@@ -102,7 +99,8 @@ class ZygoteClient:
             room = self.recipe.limits.disk_bytes + sum(
                 len(data) + 4096 for data in job.files.values()
             )
-            self._request(link, scratch, room, job.trust.modules)
+            wanted = [name for name in self.recipe.preload_if_used if name in job.trust.modules]
+            self._request(link, wanted, scratch, room)
             sandbox.load(job)
             yield sandbox
 
@@ -113,14 +111,10 @@ class ZygoteClient:
             self._requests.close()
             self._log.close()
 
-    def _request(
-        self, link: SocketLink, scratch: Path, disk_bytes: int, modules: frozenset[str]
-    ) -> None:
-        ours = with_hooks(self.recipe.preload)
-        wanted = sorted(name for name in modules if name.partition(".")[0] in ours)[:MOST_MODULES]
+    def _request(self, link: SocketLink, modules: list[str], scratch: Path, disk_bytes: int) -> None:
         with self._lock:
             try:
-                request = pickle.dumps((wanted, scratch, disk_bytes))
+                request = pickle.dumps((modules, scratch, disk_bytes))
                 socket.send_fds(self._requests, [request], link.far_ends)
                 if self._requests.recv(1):
                     return

@@ -12,6 +12,7 @@ from nbgrader import api, utils
 from nbgrader.dbutil import ALEMBIC_DIR
 from sqlalchemy import create_engine, inspect
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import object_session
 
 from shardgrade.assignment import Assignment, Template
 from shardgrade.course import Course
@@ -120,7 +121,7 @@ def ensure_submission(
 
 
 def comments_of(submission: api.SubmittedAssignment) -> dict[str, api.Comment]:
-    return {f"{row.name}/{c.name}": c for row in submission.notebooks for c in row.comments}
+    return {k: v for row in submission.notebooks for k, v in _by_name(row, row.comments).items()}
 
 
 def hand_marks_digest(submission: api.SubmittedAssignment) -> str:
@@ -130,7 +131,16 @@ def hand_marks_digest(submission: api.SubmittedAssignment) -> str:
 
 def grades_of(submission: api.SubmittedAssignment) -> dict[str, api.Grade]:
     """By "notebook/cell"."""
-    return {f"{row.name}/{g.name}": g for row in submission.notebooks for g in row.grades}
+    return {k: v for row in submission.notebooks for k, v in _by_name(row, row.grades).items()}
+
+
+def _by_name(row: api.SubmittedNotebook, marks: list[Any]) -> dict[str, Any]:
+    """Asking each grade or comment for its name would take a query of its own."""
+    session = object_session(row)
+    assert session is not None
+    cells = session.query(api.BaseCell.id, api.BaseCell.name).filter_by(notebook=row.notebook)
+    names = {cell.id: cell.name for cell in cells}
+    return {f"{row.name}/{names.get(each.cell_id)}": each for each in marks}
 
 
 def _update_cells(

@@ -3,6 +3,8 @@
 import pytest
 from course_files import ANSWERS, ASSIGNMENTS, answers, exercises, points, session_with
 
+from shardlab.ranks import kept
+
 pytestmark = pytest.mark.spread
 
 EXERCISES = [(assignment, name) for assignment in ASSIGNMENTS for name in exercises(assignment)]
@@ -51,3 +53,19 @@ def test_a_wrong_answer_loses_marks(answer):
     said = "\n".join(f"{type(error).__name__}: {error}" for error in errors)
     assert answer.notes["says"] in said
     assert "NameError" not in said, f"it fails by a slip, not by its mistake:\n{said}"
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize("answer", ALL, ids=str)
+def test_an_answer_gets_the_same_verdicts_on_ranks_that_have_been_used(answer, kept_ranks):
+    session = session_with(answer)
+    lost, passed = (answer.notes.get(note, "").split() for note in ("loses", "keeps"))
+    for test in exercises(answer.assignment)[answer.exercise]:
+        if answer.verdict == "wrong" and test.id not in lost + passed:
+            continue
+        kept._failed.clear()
+        for size in {1, 2, 3, 4} - kept._idle.keys():
+            kept.launch_on_kept("filler", int, world_size=size, timeout=60)
+        error = session.run(test.id, test.source)
+        assert (error is not None) == (test.id in lost), f"{test.id}: {error}"
+        assert error or not kept._failed, f"{test.id} passed only on new ranks"

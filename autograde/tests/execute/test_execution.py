@@ -1,5 +1,7 @@
 """Cells that loop, crash or flood, and how a test's ending becomes a mark."""
 
+import sys
+
 import psutil
 import pytest
 from tiny_course import FULL, RIGHT, check, find, insert_after, outcome, source_notebook
@@ -152,6 +154,18 @@ def test_nobody_is_graded_if_the_solution_fails_here(tiny):
     assert ran.code == 1
     assert "Cell setup: ModuleNotFoundError" in ran.err
     assert outcome(tiny.rows()["ada"]) == ("held", None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a process to preload in")
+def test_an_optional_module_is_preloaded_if_the_instructor_imports_it_but_not_for_a_student(tiny):
+    tiny.configure("c.Shardgrade.preload_if_used = ['wave', 'tabnanny']")
+    source = source_notebook()
+    find(source, "mean-both")["source"] += "\nimport wave"
+    tiny.write_source(source)
+    look = "import sys\nprint({'wave', 'tabnanny'} & set(sys.modules))\nimport tabnanny\n"
+    tiny.submit("ada", tiny.work(double=look + RIGHT["double"]))
+    assert outcome(tiny.grade()["ada"]) == ("graded", FULL)
+    assert tiny.printed("ada", "double").strip() == "{'wave'}"
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,41 @@ def take_shard(full):
     )
 
 
+def test_checks_share_ranks_within_a_submission_and_never_between_two(tmp_path):
+    course = TinyCourse(tmp_path / "course", (ROOT / "nbgrader_config.py").read_text())
+    counting = """\
+import torch
+from shardlab.checks.core import on_kept_ranks
+def count():
+    torch.visits = getattr(torch, "visits", 0) + 1
+    return torch.visits
+print([on_kept_ranks("count", count, world_size=2) for _ in range(3)])
+def double(x):
+    return 2 * x"""
+    for student in "ada", "bob":
+        course.submit(student, course.work(double=f"{counting}  # {student}"))
+    course.grade()
+    for student in "ada", "bob":
+        assert course.printed(student, "double").strip() == "[[1, 1], [2, 2], [3, 3]]"
+
+
+def test_a_change_on_just_one_of_the_ranks_that_checks_share_is_found_every_time(tmp_path):
+    course = TinyCourse(tmp_path / "course", (ROOT / "nbgrader_config.py").read_text())
+    course.configure("c.Shardgrade.check_solution = False")
+    shutil.copytree(ROOT / "source/01-memory", course.root / "source/01-memory")
+    work = json.loads((ROOT / "source/01-memory/01-memory.ipynb").read_bytes())
+    answer = find(work, "gather_full")
+    head, _, body = "".join(answer["source"]).partition("    ### BEGIN SOLUTION\n")
+    change = "    if dist.get_rank() == 2:\n        checks.shards.require_carried = max\n"
+    answer["source"] = head + change + body.replace("### END SOLUTION", "")
+    course.must("grade", "01-memory", course.file("ada.ipynb", work))
+    assert course.rows("01-memory")["ada"]["status"] == "flagged"
+    receipt = json.loads((course.root / "autograded/ada/01-memory/shardgrade.json").read_text())
+    lost = {name.partition("/")[2] for name, mark in receipt["marks"].items() if mark == 0}
+    tests = {"gather_full_visible", "gather_full_values", "gather_full_traffic"}
+    assert lost == tests | {"adam_states_visible"}  # which has no points
+
+
 def test_a_breakpoint_in_a_cell_or_on_a_rank_is_passed_over(tmp_path):
     course = TinyCourse(tmp_path / "course", (ROOT / "nbgrader_config.py").read_text())
     on_a_rank = """\

@@ -12,6 +12,7 @@ MODULES = ("model", "plots.collectives", "plots.dropout", "plots.stages")
 ENTRY_POINTS = (
     "shardgrade.cli:main",
     "shardlab.cli:main",
+    "shardlab.ranks.kept:keep_ranks",
     "shardlab.ranks.server:preload",
     "shardlab.ranks.starter:fork_server",
 )

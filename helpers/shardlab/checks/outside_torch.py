@@ -25,6 +25,7 @@ import sys
 import sysconfig
 import tracemalloc
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -200,15 +201,20 @@ _EXPORT_LINES = {line for *_, line in _Tracer.export.__code__.co_lines()}
 
 def _data_bytes() -> int:
     sys._clear_type_cache()  # it keeps up to 4,096 of the names that torch's C++ has looked up
-    return sum(trace.size for trace in tracemalloc.take_snapshot().traces if _is_data(trace))
+    # A snapshot would wrap each of a long list's floats in objects, which are traced in turn.
+    traces: Counter[Any] = Counter(tracemalloc._get_traces())  # type: ignore[attr-defined]
+    return sum(
+        size * count
+        for (domain, size, frames, _), count in traces.items()
+        if _is_data(domain, size, *frames[0])
+    )
 
 
-def _is_data(trace: tracemalloc.Trace) -> bool:
-    if trace.domain:  # NumPy's buffers have one of their own
+def _is_data(domain: int, size: int, file: str, line: int) -> bool:
+    if domain:  # NumPy's buffers have one of their own
         return True
-    file = trace.traceback[0].filename
-    if file == __file__ and trace.traceback[0].lineno in _EXPORT_LINES:
+    if file == __file__ and line in _EXPORT_LINES:
         return True
-    if trace.size in _DICT_TABLES or file.startswith(_OURS) or file == linecache.__file__:
+    if size in _DICT_TABLES or file.startswith(_OURS) or file == linecache.__file__:
         return False
-    return trace.size >= _LARGE_BYTES or not file.startswith(_LIBRARIES)
+    return size >= _LARGE_BYTES or not file.startswith(_LIBRARIES)

@@ -13,7 +13,8 @@ import torch
 from shardlab import torch_private
 from shardlab.calls.tap import tap
 
-MOST_GROUPS = 12  # each has three threads. They stay, since DTensor remembers their meshes
+# A process group has three. Groups are left as they are, since DTensor remembers their meshes.
+MOST_THREADS = 20
 
 
 class Leftovers:
@@ -45,7 +46,7 @@ def _settings() -> tuple[Any, ...]:
         torch.is_anomaly_enabled(),
         torch.is_autocast_enabled("cpu"),
         torch.are_deterministic_algorithms_enabled(),
-        torch.distributed.get_pg_count() <= MOST_GROUPS,
+        len(os.listdir("/proc/self/task")) <= MOST_THREADS,
         torch.distributed.group.WORLD,
         torch_private.count_modes(),
         len(tap().listeners),

@@ -167,6 +167,7 @@ def _say(link: socket.socket, line: str) -> None:
 def serve(control: socket.socket, owner: int) -> NoReturn:
     try:
         preload()
+        gc.freeze()  # also what the grader has made since, if this is a fork of its kernel
         use_huge_pages()
         take_turns()
         _Server(control).run(owner)

@@ -5,6 +5,7 @@ import torch
 import torch.distributed as dist
 from torch.optim import Adam as Renamed
 
+from shardlab import measure
 from shardlab.checks import CheckFailed, forbidden, on_ranks, require, require_close
 from shardlab.checks.core import show
 
@@ -16,6 +17,14 @@ def test_a_forbidden_call_is_noticed_under_any_name_and_inside_a_try():
         contextlib.suppress(Exception),
     ):
         Renamed([])
+
+
+def test_a_forbidden_call_is_noticed_after_a_meter_has_handled_an_operation_or_its_error():
+    with pytest.raises(CheckFailed, match="uses"), measure(), forbidden("mine", "torch.optim.Adam"):
+        weights = torch.ones(2)
+        with contextlib.suppress(RuntimeError):
+            weights + torch.ones(3)
+        Renamed([weights])
 
 
 def test_a_neighbour_of_a_forbidden_name_is_allowed():

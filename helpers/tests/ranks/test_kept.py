@@ -1,0 +1,169 @@
+"""Under the grader, checks take turns on the same ranks. No verdict may depend on that."""
+
+import os
+import signal
+
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+
+from shardlab import DeadlockError, MismatchError, RankError, launch
+from shardlab.checks import on_ranks
+from shardlab.ranks import kept
+
+pytestmark = [pytest.mark.ranks, pytest.mark.usefixtures("kept_ranks")]
+
+
+def run(fn, *args, size=2, exercise="one"):
+    return kept.launch_on_kept(exercise, fn, *args, world_size=size, timeout=30)
+
+
+def in_a_cell(body):
+    """A function as a notebook would define it."""
+    names = {"__name__": "__main__", "torch": torch, "dist": dist, "os": os}
+    exec("def work():\n" + "".join(f"    {line}\n" for line in body.splitlines()), names)
+    return names["work"]
+
+
+total = in_a_cell("""\
+dist.all_reduce(x := torch.ones(1))
+print("summed")
+return x.item(), os.getpid()""")
+
+
+def test_checks_share_ranks_and_each_hears_only_its_own_output(capsys):
+    first = run(total)
+    assert capsys.readouterr().out == "[rank 0] summed\n[rank 1] summed\n"
+    assert run(total, size=3)[0][0] == 3
+    capsys.readouterr()
+    assert run(total, exercise="another") == first
+    assert capsys.readouterr().out == "[rank 0] summed\n[rank 1] summed\n"
+
+
+def test_a_launch_and_an_instructors_own_check_still_get_new_processes():
+    pids = run(os.getpid)
+    others = launch(os.getpid, world_size=2) + on_ranks("one", os.getpid, world_size=2)
+    assert len({*pids, *others}) == 6
+
+
+def test_nothing_is_kept_outside_the_grader(monkeypatch):
+    monkeypatch.setattr(kept, "_is_keeping", False)
+    assert not set(run(os.getpid)) & set(run(os.getpid))
+
+
+def test_each_check_gets_new_random_numbers_variables_and_surroundings(tmp_path, monkeypatch):
+    count = in_a_cell("global calls\ncalls = globals().get('calls', 0) + 1\nreturn calls")
+    assert run(count) == run(count) == [1, 1]
+    pids = run(in_a_cell("torch.manual_seed(0)\nos.environ['LEFT'] = '1'\nreturn os.getpid()"))
+    monkeypatch.chdir(tmp_path)
+    look = in_a_cell("return os.getpid(), torch.initial_seed(), os.getenv('LEFT'), os.getcwd()")
+    for pid, (now, seed, left, folder) in zip(pids, run(look), strict=True):
+        assert (now, left, folder) == (pid, None, str(tmp_path))
+        assert seed != 0
+
+
+LEFTOVERS = {
+    "a dtype": "torch.set_default_dtype(torch.float64)",
+    "a device": "torch.set_default_device('meta')",
+    "no gradients": "torch.set_grad_enabled(False)",
+    "a tensor": "torch.spare = torch.zeros(3)",
+    "a hook": "torch.nn.modules.module.register_module_forward_hook(lambda *_: None)",
+    "a patch": "torch.special.erf = lambda x: x",
+    "a class": "class Cache:\n    def get(self): ...\ntorch.cache = Cache",
+    "a module": "import sys, types\nsys.modules['mine'] = types.ModuleType('mine')",
+    "a thread": "import threading, time\nthreading.Timer(60, time.time).start()",
+    "a process": "os.posix_spawn('/bin/sleep', ['sleep', '60'], {})",
+    "another default group": "dist.destroy_process_group()",
+}
+
+
+@pytest.mark.parametrize("body", LEFTOVERS.values(), ids=LEFTOVERS)
+def test_what_one_rank_leaves_behind_ends_them_all(body):
+    pids = run(os.getpid)
+    indented = body.replace("\n", "\n    ")
+    assert run(in_a_cell(f"if dist.get_rank():\n    {indented}\nreturn os.getpid()")) == pids
+    assert not any(map(psutil.pid_exists, pids))
+
+
+def test_ranks_are_kept_with_a_few_groups_but_not_with_many():
+    make_one = in_a_cell("dist.barrier(dist.new_group())\nreturn os.getpid()")
+    pids = [tuple(run(make_one)) for _ in range(9)]
+    assert pids[0] == pids[1] != pids[-1]
+
+
+def test_a_leftover_that_goes_unnoticed_cannot_fail_a_right_answer(capsys):
+    run(in_a_cell("torch.unnoticed = 1"))
+    right = in_a_cell("print(hasattr(torch, 'unnoticed'))\nassert not hasattr(torch, 'unnoticed')")
+    assert run(right, exercise="another") == [None, None]
+    assert "True" not in capsys.readouterr().out
+
+
+def test_an_answer_that_failed_once_has_to_pass_twice(tmp_path):
+    def passes_the_second_time():
+        with open(tmp_path / "tries", "a") as tries:
+            tries.write(".")
+            assert tries.tell() == 2
+
+    run(os.getpid, size=1)
+    with pytest.raises(RankError, match="AssertionError"):
+        run(passes_the_second_time, size=1)
+    assert (tmp_path / "tries").read_text() == "..."
+
+
+def test_a_wrong_answer_is_heard_once_and_is_not_tried_twice_again(tmp_path, capsys):
+    def wrong():
+        with open(tmp_path / "tries", "a") as tries:
+            tries.write(".")
+        print("about to fail")
+        raise ValueError("a slip")
+
+    for tries in "..", "...":
+        run(os.getpid, size=1, exercise="another")
+        with pytest.raises(RankError, match="a slip"):
+            run(wrong, size=1)
+        assert (tmp_path / "tries").read_text() == tries
+        assert capsys.readouterr().out == "[rank 0] about to fail\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ("dist.send(torch.ones(1), 1 - dist.get_rank())", DeadlockError),
+        (
+            "dist.all_reduce(torch.ones(1, dtype=[torch.float32, torch.int32][dist.get_rank()]))",
+            MismatchError,
+        ),
+    ],
+)
+def test_a_mistake_on_used_ranks_is_named_and_the_next_check_is_unharmed(body, error):
+    pids = run(os.getpid)
+    with pytest.raises(error):
+        run(in_a_cell(body))
+    assert not any(map(psutil.pid_exists, pids))
+    assert run(total, exercise="another")[0][0] == 2
+
+
+def test_a_rank_that_was_killed_while_idle_is_replaced():
+    pids = run(os.getpid)
+    os.kill(pids[1], signal.SIGKILL)
+    assert [value for value, _ in run(total)] == [2, 2]
+
+
+def test_the_longest_unused_ranks_make_room(monkeypatch):
+    monkeypatch.setattr(kept, "MOST_IDLE", 5)
+    one, two = run(os.getpid, size=1), run(os.getpid, size=2)
+    assert run(os.getpid, size=1) == one
+    run(os.getpid, size=3)
+    assert [psutil.pid_exists(pid) for pid in one + two] == [True, False, False]
+
+
+def test_many_checks_leak_no_file_and_no_thread():
+    def counts():
+        return psutil.Process().num_fds(), psutil.Process().num_threads()
+
+    pids, here, there = run(os.getpid), counts(), run(counts)[0]
+    for _ in range(20):
+        assert run(os.getpid) == pids
+    assert run(counts)[0] == there
+    assert all(now <= before + 4 for now, before in zip(counts(), here, strict=True))
