@@ -150,10 +150,11 @@ def compare(assignment: str, size: int) -> None:
 
 def against(checkout: Path, size: int) -> None:
     """An older checkout's grader and checks beside today's, both on its solutions."""
-    print("\n| Assignment | CPU time then | Now | Share |\n|---|---|---|---|")
+    print("\n| Assignment | Copies | CPU time then | Now | Share |\n|---|---|---|---|---|")
     for source in sorted(checkout.glob("source/[0-9]*/*.ipynb"))[1:]:
         text = source.read_bytes().replace(b"### END SOLUTION", b"#")
-        notebooks = [text.replace(b"### BEGIN SOLUTION", b"# %d" % n) for n in range(size)]
+        copies = -(-size // 5) if "capstone" in source.stem else size  # it costs several times more
+        notebooks = [text.replace(b"### BEGIN SOLUTION", b"# %d" % n) for n in range(copies)]
         then, now = (
             run(SHARDGRADE, source.stem, notebooks, material=checkout, code=code)
             for code in (checkout, ROOT)
@@ -162,7 +163,7 @@ def against(checkout: Path, size: int) -> None:
             sys.exit(f"The marks of {source.stem} differ.")
         seconds = then.machine_cpu_seconds, now.machine_cpu_seconds
         figures = f"{seconds[0]:.0f} s | {seconds[1]:.0f} s | {seconds[1] / seconds[0]:.0%}"
-        print(f"| {source.stem} | {figures} |", flush=True)
+        print(f"| {source.stem} | {copies} | {figures} |", flush=True)
 
 
 def scale(sizes: list[int]) -> None:
@@ -186,6 +187,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--scale", type=int, default=[30, 300], nargs="*", metavar="N")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="of an earlier release")
+    parser.add_argument("--copies", type=int, default=30, metavar="N", help="for --against")
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     if options.compare:
@@ -193,6 +195,6 @@ if __name__ == "__main__":
     for other in ASSIGNMENTS[1:] if options.others else []:
         compare(other, options.others)
     if options.against:
-        against(options.against.resolve(), 4)
+        against(options.against.resolve(), options.copies)
     if options.scale:
         scale(options.scale)
