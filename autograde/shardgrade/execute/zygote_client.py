@@ -111,7 +111,9 @@ class ZygoteClient:
             self._requests.close()
             self._log.close()
 
-    def _request(self, link: SocketLink, modules: list[str], scratch: Path, disk_bytes: int) -> None:
+    def _request(
+        self, link: SocketLink, modules: list[str], scratch: Path, disk_bytes: int
+    ) -> None:
         with self._lock:
             try:
                 request = pickle.dumps((modules, scratch, disk_bytes))
