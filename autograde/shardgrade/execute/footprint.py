@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import sys
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -46,6 +47,8 @@ def _size(process: psutil.Process, exact: bool) -> int:
 
 def _faulted_bytes(process: psutil.Process) -> int:
     """Writing to a shared page copies it. That shows in Linux's count of minor faults alone."""
+    if sys.platform != "linux":
+        return 0
     with contextlib.suppress(OSError, IndexError):
         after_the_name = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2]
         return int(after_the_name.split()[7]) * mmap.PAGESIZE

@@ -1,7 +1,7 @@
 """Tells which of thousands of dicts and functions may have been written to, without using them.
 
 Python writes a reference count into each object that it looks at, and a forked process must first
-copy that object's page. Reading an object's own bytes writes nothing, and is twenty times as fast.
+copy that object's page. Reading an object's own bytes writes nothing there.
 """
 
 import ctypes

@@ -66,7 +66,7 @@ def require_close(
 
 
 def _is_plainly_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
-    """The usual case, in a quarter of the time of `isclose`."""
+    """The usual case, in fewer operations than `isclose` takes."""
     if type(actual) is not torch.Tensor or type(expected) is not torch.Tensor:
         return False
     if not (expected.is_floating_point() and expected.numel()):

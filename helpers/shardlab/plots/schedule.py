@@ -81,7 +81,7 @@ def _draw(
     top, height = (0.2, 0.22) if bar.is_call else (-0.42, 0.56 if has_calls else 0.84)
     width = max(bar.end - bar.start, longest / 400)
     edge = 0.6 if width > longest / 150 else 0
-    # Not `barh`, and out of the layout: hundreds of bars would take a second.
+    # Not `barh`, and out of the layout: both are slow for hundreds of bars.
     box = Rectangle((bar.start, row + top), width, height, fc=colour, ec="w", lw=edge, label=label)
     panel.add_artist(box).set_in_layout(False)
     if bar.index is not None and width > longest / 75 * len(str(bar.index)):

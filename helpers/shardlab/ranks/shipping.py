@@ -54,7 +54,7 @@ vars(cloudpickle.cloudpickle)["_find_imported_submodules"] = submodules_named
 
 
 def _is_small_and_plain(tensor: Any) -> bool:
-    """torch's own pickle of a tensor takes a third of a millisecond, however small it is."""
+    """torch's own pickle of a tensor goes through `torch.save` and `load`, however small it is."""
     is_dense = tensor.is_cpu and tensor.layout is sys.modules["torch"].strided
     if not is_dense or tensor.requires_grad or tensor.is_quantized or tensor.is_nested:
         return False
