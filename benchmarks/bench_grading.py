@@ -148,10 +148,12 @@ def compare(assignment: str, size: int) -> None:
     print(f"\nAll {len(first.marks)} marks agree.")
 
 
-def against(checkout: Path, size: int) -> None:
+def against(checkout: Path, size: int, assignments: list[str]) -> None:
     """An older checkout's grader and checks beside today's, both on its solutions."""
     print("\n| Assignment | Copies | CPU time then | Now | Share |\n|---|---|---|---|---|")
     for source in sorted(checkout.glob("source/[0-9]*/*.ipynb"))[1:]:
+        if source.stem not in assignments:
+            continue
         text = source.read_bytes().replace(b"### END SOLUTION", b"#")
         copies = -(-size // 5) if "capstone" in source.stem else size  # it costs several times more
         notebooks = [text.replace(b"### BEGIN SOLUTION", b"# %d" % n) for n in range(copies)]
@@ -188,13 +190,21 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=int, default=[30, 300], nargs="*", metavar="N")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="of an earlier release")
     parser.add_argument("--copies", type=int, default=30, metavar="N", help="for --against")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=ASSIGNMENTS[1:],
+        default=ASSIGNMENTS[1:],
+        metavar="ASSIGNMENT",
+        help="for --others and --against",
+    )
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     if options.compare:
         compare(ASSIGNMENT, options.compare)
-    for other in ASSIGNMENTS[1:] if options.others else []:
+    for other in options.only if options.others else []:
         compare(other, options.others)
     if options.against:
-        against(options.against.resolve(), options.copies)
+        against(options.against.resolve(), options.copies, options.only)
     if options.scale:
         scale(options.scale)
