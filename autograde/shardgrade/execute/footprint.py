@@ -1,7 +1,9 @@
 """The memory that a submission's processes take together."""
 
 import contextlib
+import math
 import mmap
+import re
 import sys
 import time
 from collections.abc import Collection
@@ -10,13 +12,14 @@ from pathlib import Path
 import psutil
 
 STALE_SECONDS = 5
+MEMINFO = Path("/proc/meminfo")
 
 
 class Footprint:
     """Resident sizes are quick to read, but count a shared page once for each fork.
 
     Exact sizes take milliseconds each, so they are read only if the last reading, with all that the
-    processes can have gained since, is over the limit.
+    processes can have gained since, is over the limit, and so is what the whole machine has mapped.
     """
 
     def __init__(self) -> None:
@@ -25,7 +28,7 @@ class Footprint:
 
     def exceeds(self, processes: Collection[psutil.Process], limit: int) -> bool:
         resident = {each: _size(each, exact=False) for each in processes}
-        if sum(resident.values()) <= limit:
+        if sum(resident.values()) <= limit or _mapped_by_all() <= limit:
             return False
         now = {each: (size, _faulted_bytes(each)) for each, size in resident.items()}
         pairs = (zip(now[each], self._then.get(each, (0, 0)), strict=True) for each in now)
@@ -43,6 +46,16 @@ def _size(process: psutil.Process, exact: bool) -> int:
                 return process.memory_full_info().pss
         return process.memory_info().rss
     return 0
+
+
+def _mapped_by_all() -> float:
+    """Each page that any process has, counted once: Linux's `AnonPages` and `Mapped`."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            found = re.findall(rb"\n(?:AnonPages|Mapped): +([1-9]\d*) kB", MEMINFO.read_bytes())
+            if len(found) == 2:
+                return 1024 * sum(map(int, found))
+    return math.inf
 
 
 def _faulted_bytes(process: psutil.Process) -> int:

@@ -35,9 +35,10 @@ class WaitMeter:
         for process in processes if sys.platform == "linux" else ():
             with contextlib.suppress(OSError, ValueError, psutil.Error):
                 is_paging |= process.status() == psutil.STATUS_DISK_SLEEP
-                for thread in os.scandir(f"/proc/{process.pid}/task"):
-                    on_core, in_queue, _ = Path(thread, "schedstat").read_bytes().split()
-                    self._threads[thread.name] = int(on_core) / 1e9, int(in_queue) / 1e9
+                for thread in os.listdir(tasks := f"/proc/{process.pid}/task"):
+                    with open(f"{tasks}/{thread}/schedstat", "rb", buffering=0) as file:
+                        on_core, in_queue, _ = file.read(128).split()
+                    self._threads[thread] = int(on_core) / 1e9, int(in_queue) / 1e9
         ran, queued = (
             sum(times[i] - before.get(name, (0, 0))[i] for name, times in self._threads.items())
             for i in (0, 1)

@@ -5,21 +5,18 @@ copy that object's page. Reading an object's own bytes writes nothing there.
 """
 
 import ctypes
-import operator
 import sys
+from array import array
 from collections.abc import Hashable
-from itertools import compress
 from types import FunctionType
 from typing import Any
 
-_POINTER = ctypes.sizeof(ctypes.c_void_p)
-_CLASS_AT = object.__basicsize__ - _POINTER  # the header ends in the class, after the count
-_read = operator.attrgetter("raw")
+from numpy import empty, frombuffer, int64, uintp
 
-
-def _window(thing: Any, size: int) -> Any:
-    return (ctypes.c_char * (size - _CLASS_AT)).from_address(id(thing) + _CLASS_AT)
-
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_CLASS_AT = object.__basicsize__ - _WORD  # the header ends in the class, after the count
+# Every word but the first. Only those inside a live object may be read.
+_MEMORY = (ctypes.c_char * (sys.maxsize & -_WORD)).from_address(_WORD)
 
 # Until 3.14, each write to a dict gives it a new version number (PEP 509, withdrawn by PEP 699).
 DICTS_HAVE_VERSIONS = sys.version_info < (3, 14)
@@ -29,11 +26,13 @@ class Stamps:
     """Each thing is entered under a tag, and is a suspect until the next call of `suspects`."""
 
     def __init__(self) -> None:
-        self._places: dict[int, int] = {}  # in the lists, by the thing's id
+        self._places: dict[int, int] = {}  # in the two lists, by the thing's id
         self._things: list[Any] = []  # which keeps their memory theirs
         self._tags: list[Hashable] = []
-        self._windows: list[Any] = []
-        self._seen: list[bytes] = []
+        self._words = array("q")  # where in `_MEMORY`
+        self._owners = array("q")  # for each of those, its thing's place
+        self._seen = empty(0, uintp)
+        self._entered: set[int] = set()
         self._unknowable: dict[Hashable, None] = {}
 
     def add(self, tag: Hashable, thing: Any) -> None:
@@ -41,18 +40,22 @@ class Stamps:
         kind = type(thing)
         if kind is dict and not DICTS_HAVE_VERSIONS:
             self._unknowable[tag] = None
-        elif id(thing) in self._places:
-            self._seen[self._places[id(thing)]] = b""
-        else:
-            is_whole = kind is dict or kind is FunctionType
-            self._places[id(thing)] = len(self._things)
+            return
+        place = self._places.setdefault(id(thing), len(self._things))
+        self._entered.add(place)
+        if place == len(self._things):
             self._things.append(thing)
             self._tags.append(tag)
-            self._windows.append(_window(thing, (kind if is_whole else object).__basicsize__))
-            self._seen.append(b"")
+            size = (kind if kind is dict or kind is FunctionType else object).__basicsize__
+            words = range((id(thing) + _CLASS_AT) // _WORD - 1, (id(thing) + size) // _WORD - 1)
+            self._words.extend(words)
+            self._owners.extend([place] * len(words))
 
     def suspects(self) -> list[Any]:
         """The tags of all that has changed since the last call, and perhaps of some more."""
-        before, self._seen = self._seen, list(map(_read, self._windows))
-        changed = compress(self._tags, map(operator.ne, before, self._seen))
-        return list(self._unknowable | dict.fromkeys(changed))
+        now = frombuffer(memoryview(_MEMORY), uintp).take(frombuffer(self._words, int64))
+        changed = (now[: len(self._seen)] != self._seen).nonzero()[0].tolist()
+        places = sorted(self._entered.union(map(self._owners.__getitem__, changed)))
+        if places:
+            self._seen, self._entered = now, set()
+        return list(self._unknowable | dict.fromkeys(map(self._tags.__getitem__, places)))

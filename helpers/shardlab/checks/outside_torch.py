@@ -32,6 +32,7 @@ from typing import Any
 
 import torch
 
+from shardlab.calls.unprofiled import unprofiled_mode
 from shardlab.meters.meter import Meter
 from shardlab.torch_private import ITEM, TorchDispatchMode, wrapping_exports, wrapping_imports
 
@@ -113,6 +114,7 @@ def outside_torch(
                 tracemalloc.stop()
 
 
+@unprofiled_mode
 class _Tracer(TorchDispatchMode):
     def __init__(self, slack: int, peak_slack: int, meter: Meter | None) -> None:
         super().__init__()

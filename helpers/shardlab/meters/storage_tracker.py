@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from shardlab import torch_private
 from shardlab.calls.describe import tensors_in
 from shardlab.calls.tap import tap
-from shardlab.calls.unprofiled import unprofiled
+from shardlab.calls.unprofiled import unprofiled_mode
 from shardlab.meters.memory import ACTIVATIONS, OTHER, WEIGHTS, MemoryLog
 from shardlab.meters.operations import OperationLog
 from shardlab.meters.storages import storages_of, tensors_by_kind
@@ -42,6 +42,7 @@ class _Entry:
     labelled: bool = False  # by the user, whose word is final
 
 
+@unprofiled_mode
 class StorageTracker(torch_private.TorchDispatchMode):
     def __init__(self, log: MemoryLog, operations: OperationLog | None = None) -> None:
         super().__init__()
@@ -85,7 +86,6 @@ class StorageTracker(torch_private.TorchDispatchMode):
         self.review()
         self._entries.clear()
 
-    @unprofiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch_private.is_faking():  # as DTensor does, to work out a result's shape

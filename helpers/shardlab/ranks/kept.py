@@ -16,7 +16,7 @@ from shardlab.ranks.starter import KeptRanks, start_method
 
 Result = TypeVar("Result")
 
-MOST_IDLE = 16  # they count towards the submission's limits on memory and threads
+MOST_IDLE = 18  # they count towards the submission's limits on memory and threads
 
 _is_keeping = False
 _idle: dict[int, KeptRanks] = {}  # by world size, the longest unused first

@@ -10,6 +10,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
+from shardlab.calls.unprofiled import unprofiled
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, run_cases, where
 from shardlab.checks.core import require, require_close, show
@@ -49,6 +50,7 @@ def _layers(first: nn.Module, outputs: int, dtype: torch.dtype) -> nn.Module:
     return nn.Sequential(first, *(nn.Tanh() for _ in range(DEPTH)), last).to(dtype)
 
 
+@unprofiled
 def _recognise(x: torch.Tensor, microbatches: torch.Tensor) -> int:
     for index, known in enumerate(microbatches):
         alike = (x.shape, x.dtype) == (known.shape, known.dtype)
