@@ -5,6 +5,7 @@ others go on working. `test_torch_private.py` says which one it was.
 """
 
 import contextlib
+import copy
 import datetime
 import functools
 import importlib
@@ -438,18 +439,39 @@ def known_layout(schema: Any) -> Any:
     return layout if tuple(layout.stride) == dense else None
 
 
-def skip_evident_layouts() -> None:
-    """DTensor runs each operation on fake tensors, for 1 ms or so, at each shape that is new to it.
+def known_spec(schema: Any) -> Any:
+    """How that result is sharded, if all the tensors are sharded alike, and not as a sum."""
+    if known_layout(schema) is None:
+        return None
+    spec = schema.args_schema[0]
+    for placement in spec.placements:
+        dim = getattr(placement, "dim", None)
+        # torch may gather a dimension that has too few rows to go round.
+        if not (
+            placement.is_replicate() or (dim is not None and spec.shape[dim] >= spec.mesh.size())
+        ):
+            return None
+    return copy.copy(spec) if all(each == spec for each in schema.args_spec[1:]) else None
 
-    That is half the time of `fully_shard` and of Adam's first step, on a small model.
+
+def skip_evident_layouts() -> None:
+    """At each new shape, DTensor runs an operation on fake tensors and prices each way to shard it.
+
+    That is over half the time of `fully_shard` and of Adam's first step, on a small model.
     """
     if release(torch.__version__) <= NEWEST_TORCH:
         owner = pkgutil.resolve_name("torch.distributed.tensor._sharding_prop:ShardingPropagator")
+        sharding = pkgutil.resolve_name("torch.distributed.tensor._op_schema:OutputSharding")
 
         def find(original: Callable[..., Any], propagator: Any, schema: Any) -> Any:
             return known_layout(schema) or original(propagator, schema)
 
+        def decide(original: Callable[..., Any], propagator: Any, schema: Any) -> Any:
+            spec = known_spec(schema)
+            return original(propagator, schema) if spec is None else sharding(spec)
+
         _patch(owner, "_propagate_tensor_meta_non_cached", find).__enter__()
+        _patch(owner, "propagate_op_sharding_non_cached", decide).__enter__()
 
 
 def _let_later_stages_ignore_inputs() -> None:

@@ -123,3 +123,43 @@ def test_a_layout_that_we_take_as_evident_is_the_one_that_torch_works_out():
     evident = [pair for pair in pairs if pair[0]]
     assert 50 < len(evident) < len(pairs)
     assert [schema for ours, torchs, schema in evident if ours != torchs] == []
+
+
+def test_a_sharding_that_we_take_as_evident_is_the_one_that_torch_works_out():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Partial, Replicate, Shard
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+    from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
+    from torch.distributed.tensor._sharding_prop import ShardingPropagator
+    from torch.distributed.tensor.placement_types import _StridedShard
+
+    def schemas(x, y):
+        aten = torch.ops.aten
+        for op in aten.detach, aten.empty_like, aten.zeros_like, aten.sqrt:
+            yield OpSchema(op.default, (x,), {})
+        for op in aten.add, aten.add_, aten.mul, aten.mul_, aten.div, aten.div_:
+            yield from (OpSchema(op.Tensor, (x, other), {}) for other in (y, 0.5))
+        yield OpSchema(aten.lerp_.Scalar, (x, y, 0.1), {})
+        for op in aten.addcmul_, aten.addcdiv_:
+            yield OpSchema(op.default, (x, x, y), {"value": 2})
+
+    original = inspect.unwrap(ShardingPropagator.propagate_op_sharding_non_cached)
+    propagator = torch.distributed.tensor.DTensor._op_dispatcher.sharding_propagator
+    plain = Replicate(), Shard(0), Shard(1), Partial()
+    layouts = [*itertools.product(plain, repeat=2), (_StridedShard(0, split_factor=3), Shard(0))]
+    evident, declined = 0, 0
+    torch_private.init_fake_process_group(6)
+    try:
+        mesh = init_device_mesh("cpu", (2, 3), mesh_dim_names=("evident", "shardings"))
+        for shape, placements in itertools.product([(12, 6), (7, 13), (1, 2)], layouts):
+            meta = TensorMeta(torch.Size(shape), (shape[1], 1), torch.float32)
+            x, whole = (DTensorSpec(mesh, each, meta) for each in (placements, layouts[0]))
+            for schema in *schemas(x, x), *schemas(x, whole):
+                if (spec := torch_private.known_spec(schema)) is None:
+                    declined += 1
+                else:
+                    evident += 1
+                    assert OutputSharding(spec) == original(propagator, schema), schema
+    finally:
+        dist.destroy_process_group()
+    assert min(evident, declined) > 500
