@@ -19,8 +19,8 @@ from shardlab.checks.pipeline.problems import (
     DEPTH,
     HIDDEN,
     TOLERANCES,
-    Problem,
     Solved,
+    StagePart,
     own_part,
     solve,
 )
@@ -37,7 +37,7 @@ def _case(schedule: Schedule) -> str:
     return f"{where(NAME)} with {microbatches} microbatch{'es' * (microbatches > 1)},"
 
 
-def _step(run_schedule: Executor, schedule: Schedule, problem: Problem) -> Any:
+def _step(run_schedule: Executor, schedule: Schedule, problem: StagePart) -> Any:
     order = list(schedule[dist.get_rank()])
     with forbidden(NAME, LIBRARY_PIPELINES):
         return run_schedule(
@@ -45,7 +45,7 @@ def _step(run_schedule: Executor, schedule: Schedule, problem: Problem) -> Any:
         )
 
 
-def _require_order(schedule: Schedule, problem: Problem) -> None:
+def _require_order(schedule: Schedule, problem: StagePart) -> None:
     passes = problem.passes
     require(
         ("F", -1) not in passes,
@@ -63,7 +63,7 @@ def _require_order(schedule: Schedule, problem: Problem) -> None:
         )
 
 
-def _require_gradients(schedule: Schedule, problem: Problem) -> None:
+def _require_gradients(schedule: Schedule, problem: StagePart) -> None:
     parameters = problem.stage.layers.named_parameters()
     for (name, parameter), expected in zip(parameters, problem.gradients, strict=True):
         hint = "Which gradient must this stage's backward start from, and for which microbatch?"
@@ -76,7 +76,7 @@ def _require_gradients(schedule: Schedule, problem: Problem) -> None:
         require_close(what, parameter.grad, expected, hint, TOLERANCES[expected.dtype])
 
 
-def _require_loss(schedule: Schedule, problem: Problem, loss: Any) -> None:
+def _require_loss(schedule: Schedule, problem: StagePart, loss: Any) -> None:
     if isinstance(loss, torch.Tensor) and loss.numel() == 1:
         loss = loss.item()
     tolerance = max(1e-6, TOLERANCES[problem.loss.dtype])  # the sum may be kept in float32
@@ -89,7 +89,7 @@ def _require_loss(schedule: Schedule, problem: Problem, loss: Any) -> None:
 
 def _on_each(
     run_schedule: Executor,
-    check: Callable[[Schedule, Problem], None],
+    check: Callable[[Schedule, StagePart], None],
     schedules: Sequence[Schedule],
     tokens: bool = False,
 ) -> None:
@@ -107,7 +107,7 @@ def _on_each(
 def check_gradients(run_schedule: Executor, *schedules: Schedule, tokens: bool = False) -> None:
     """The order of the passes, the gradients and the loss. `tokens` adds a model of token ids."""
 
-    def check(schedule: Schedule, problem: Problem) -> None:
+    def check(schedule: Schedule, problem: StagePart) -> None:
         loss = _step(run_schedule, schedule, problem)
         _require_order(schedule, problem)
         dist.barrier()  # passes out of order on any rank explain wrong gradients on the others
@@ -124,7 +124,7 @@ def check_memory(run_schedule: Executor, *schedules: Schedule, spare: float = 1)
     Wrong values lose their marks elsewhere, but the passes must really have run.
     """
 
-    def check(schedule: Schedule, problem: Problem) -> None:
+    def check(schedule: Schedule, problem: StagePart) -> None:
         with measure_bytes() as meter, outside_torch(peak_slack=SLACK, meter=meter) as outside:
             _step(run_schedule, schedule, problem)
         _require_order(schedule, problem)
@@ -144,7 +144,7 @@ def check_memory(run_schedule: Executor, *schedules: Schedule, spare: float = 1)
 def check_traffic(run_schedule: Executor, *schedules: Schedule) -> None:
     """As for memory, the passes must really have run."""
 
-    def check(schedule: Schedule, problem: Problem) -> None:
+    def check(schedule: Schedule, problem: StagePart) -> None:
         with logged_calls() as calls:
             _step(run_schedule, schedule, problem)
         _require_order(schedule, problem)

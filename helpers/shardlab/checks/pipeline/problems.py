@@ -95,7 +95,7 @@ def solve(schedule: Schedule, tokens: bool = False) -> Solved:
 
 
 @dataclass(frozen=True)
-class Problem:
+class StagePart:
     """This rank's part of a step."""
 
     stage: _Stage
@@ -108,7 +108,7 @@ class Problem:
     gradients: Sequence[torch.Tensor]
 
 
-def own_part(solved: Solved) -> Problem:
+def own_part(solved: Solved) -> StagePart:
     rank, last = dist.get_rank(), dist.get_world_size() - 1
     arriving = solved.arriving[rank].unbind()
     passes: list[Pass] = []
@@ -119,7 +119,7 @@ def own_part(solved: Solved) -> Problem:
         if output.requires_grad:
             output.register_hook(lambda _: passes.append(("B", index)))
 
-    return Problem(
+    return StagePart(
         stage=_Stage(solved.model.layers(rank), notice),
         passes=passes,
         inputs=[piece.clone() for piece in arriving] if rank == 0 else None,
