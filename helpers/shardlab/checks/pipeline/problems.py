@@ -41,13 +41,16 @@ class _Model:
     stages: int
     tokens: bool
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32 if self.tokens else torch.float64
+
     def layers(self, stage: int) -> nn.Module:
-        dtype = torch.float32 if self.tokens else torch.float64
         embeds, classifies = self.tokens and stage == 0, self.tokens and stage == self.stages - 1
         kind, inputs = (nn.Embedding, CLASSES) if embeds else (nn.Linear, WIDTH)
         with seeded(self.seed + stage):
-            first = kind(inputs, HIDDEN, dtype=dtype)
-            last = nn.Linear(HIDDEN, CLASSES if classifies else WIDTH, dtype=dtype)
+            first = kind(inputs, HIDDEN, dtype=self.dtype)
+            last = nn.Linear(HIDDEN, CLASSES if classifies else WIDTH, dtype=self.dtype)
             nn.init.normal_(last.weight, std=0.4)  # keeps early gradients far above the tolerance
         return nn.Sequential(first, *(nn.Tanh() for _ in range(DEPTH)), last)
 
@@ -81,17 +84,21 @@ def solve(schedule: Schedule, tokens: bool = False) -> Solved:
             else torch.randn(microbatches, *rows, WIDTH, dtype=torch.float64)
             for _ in range(2)
         )
-    stages, arriving = [model.layers(stage) for stage in range(model.stages)], []
+    # In float64, since this runs in the notebook, which may have lowered float32's precision.
+    stages, arriving = [model.layers(stage).double() for stage in range(model.stages)], []
     with torch.enable_grad():
         for stage in stages:
-            arriving.append(x.detach())
+            arriving.append(x.detach().to(model.dtype) if x.is_floating_point() else x)
             x = stage(x)
         loss = _loss(x, targets)
         loss.backward()
     gradients: list[Sequence[torch.Tensor]] = [
-        [p.grad for p in stage.parameters() if p.grad is not None] for stage in stages
+        [p.grad.to(model.dtype) for p in stage.parameters() if p.grad is not None]
+        for stage in stages
     ]
-    return Solved(model, (*rows, WIDTH), arriving, targets, loss.detach(), gradients)
+    return Solved(
+        model, (*rows, WIDTH), arriving, targets, loss.detach().to(model.dtype), gradients
+    )
 
 
 @dataclass(frozen=True)
