@@ -27,8 +27,10 @@ class Footprint:
         self._then: dict[psutil.Process, tuple[int, int]] = {}
 
     def exceeds(self, processes: Collection[psutil.Process], limit: int) -> bool:
+        if _mapped_by_all() <= limit:
+            return False
         resident = {each: _size(each, exact=False) for each in processes}
-        if sum(resident.values()) <= limit or _mapped_by_all() <= limit:
+        if sum(resident.values()) <= limit:
             return False
         now = {each: (size, _faulted_bytes(each)) for each, size in resident.items()}
         pairs = (zip(now[each], self._then.get(each, (0, 0)), strict=True) for each in now)
