@@ -5,12 +5,11 @@ others go on working. `test_torch_private.py` says which one it was.
 """
 
 import contextlib
-import copy
 import datetime
 import functools
 import importlib
 import inspect
-import math
+import operator
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
@@ -153,12 +152,12 @@ def intercept_c10d(interceptor: Interceptor) -> torch.library.Library:
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
     def register(name: str) -> None:
-        operator = getattr(torch.ops.c10d, name).default
-        defaults = {spec.name: spec.default_value for spec in operator._schema.arguments}
+        overload = getattr(torch.ops.c10d, name).default
+        defaults = {spec.name: spec.default_value for spec in overload._schema.arguments}
 
         def kernel(keys: Any, *args: Any) -> Any:
             def run(arguments: dict[str, Any]) -> Any:
-                return operator.redispatch(keys & below, *arguments.values())
+                return overload.redispatch(keys & below, *arguments.values())
 
             return interceptor(name, defaults | dict(zip(defaults, args, strict=False)), run)
 
@@ -325,10 +324,12 @@ def local_tensors(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
         yield tensor
 
 
-@_for(MEASURING, "torch:UntypedStorage._cdata")
-def storage_key(storage: torch.UntypedStorage) -> int:
-    """The identity of a storage. Unlike its address, it survives a resize."""
-    return storage._cdata
+# The identity of a storage. Unlike its address, it survives a resize.
+storage_key: Callable[[torch.UntypedStorage], int]
+storage_key = _for(MEASURING, "torch:UntypedStorage._cdata")(operator.attrgetter("_cdata"))
+# What calling an operator calls.
+bare: Callable[[Any], Callable[..., Any]]
+bare = _for(MEASURING, "torch:ops.aten.view.default._op")(operator.attrgetter("_op"))
 
 
 @_for(MEASURING, "torch._C:_storage_Use_Count")
@@ -351,7 +352,38 @@ def borrow(tensor: torch.Tensor) -> torch.Tensor:
 
 @_for(MEASURING, "torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 def is_faking() -> bool:
+    if not torch._C._len_torch_dispatch_stack():  # the quicker question
+        return False
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+@_for(MEASURING, "torch.utils._python_dispatch:_get_current_dispatch_mode")
+def innermost_mode() -> Any:
+    return torch.utils._python_dispatch._get_current_dispatch_mode()
+
+
+class LeanMode(TorchDispatchMode):
+    """A dispatch mode without the two wrappers by which torch hides one from `torch.compile`.
+
+    Its `__torch_dispatch__` must be `never_compiled` instead.
+    """
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+_FRAMES = _found(MEASURING, "torch._C:_dynamo.eval_frame")
+for _name in "set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction.SKIP":
+    _found(MEASURING, f"torch._C:_dynamo.eval_frame.{_name}")
+
+
+def never_compiled(function: Function) -> Function:
+    """Have `torch.compile` pass over this function and all that it calls, at no cost to a call."""
+    if MEASURING not in lost:
+        skip = _FRAMES._FrameAction.SKIP
+        _FRAMES.set_code_exec_strategy(function.__code__, _FRAMES._FrameExecStrategy(skip, skip))
+    return function
 
 
 @_for(MEASURING, "torch._C:_len_torch_dispatch_stack", "torch._C:_len_torch_function_stack")
@@ -413,52 +445,10 @@ def flop_counter() -> FlopCounterMode:
     return counter
 
 
-# Given only scalars, and floating tensors that are all laid out alike, each returns one more such.
-_SAME_LAYOUT = frozenset(
-    {"detach", "empty_like", "zeros_like", "sqrt", "add", "add_", "mul", "mul_", "div", "div_"}
-    | {"lerp_", "addcmul_", "addcdiv_"}
-)
-
-
-def known_layout(schema: Any) -> Any:
-    """The shape, strides and dtype of a DTensor operation's result if they are evident, or None."""
-    namespace, name = schema.op.namespace, schema.op.overloadpacket.__name__
-    if namespace != "aten" or name not in _SAME_LAYOUT:
-        return None
-    layout = getattr(schema.args_schema[0], "tensor_meta", None)
-    if layout is None or not layout.dtype.is_floating_point:
-        return None
-    if not all(type(length) is int and length for length in layout.shape):
-        return None
-    dense = tuple(math.prod(layout.shape[dim + 1 :]) for dim in range(len(layout.shape)))
-    harmless = torch.preserve_format, torch.device("cpu"), layout.dtype, torch.strided
-    for value in *schema.args_schema[1:], *schema.kwargs_schema.values():
-        is_alike = getattr(value, "tensor_meta", None) == layout
-        if not (is_alike or type(value) in (int, float) or value is False or value in harmless):
-            return None
-    return layout if tuple(layout.stride) == dense else None
-
-
-def known_spec(schema: Any) -> Any:
-    """How that result is sharded, if all the tensors are sharded alike, and not as a sum."""
-    if known_layout(schema) is None:
-        return None
-    spec = schema.args_schema[0]
-    for placement in spec.placements:
-        dim = getattr(placement, "dim", None)
-        # torch may gather a dimension that has too few rows to go round.
-        if not (
-            placement.is_replicate() or (dim is not None and spec.shape[dim] >= spec.mesh.size())
-        ):
-            return None
-    return copy.copy(spec) if all(each == spec for each in schema.args_spec[1:]) else None
-
-
-def skip_evident_layouts() -> None:
-    """At each new shape, DTensor runs an operation on fake tensors and prices each way to shard it.
-
-    That is over half the time of `fully_shard` and of Adam's first step, on a small model.
-    """
+def shorten_dtensor_searches(
+    known_layout: Callable[[Any], Any], known_spec: Callable[[Any], Any]
+) -> None:
+    """Have DTensor ask these about an operation's result first. None sends it the usual way."""
     if release(torch.__version__) <= NEWEST_TORCH:
         owner = pkgutil.resolve_name("torch.distributed.tensor._sharding_prop:ShardingPropagator")
         sharding = pkgutil.resolve_name("torch.distributed.tensor._op_schema:OutputSharding")

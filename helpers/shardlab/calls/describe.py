@@ -35,12 +35,15 @@ OPERATORS = {
     "monitored_barrier_": ("monitored_barrier", ""),
 }
 IN_PLACE = ("all_reduce", "reduce", "broadcast")
+_SCALARS = frozenset({int, float, bool, type(None)})
 
 
 def tensors_in(*values: Any) -> list[torch.Tensor]:
     """The tensors in an operator's arguments or result, however its lists are nested."""
     found = []
     for value in values:
+        if type(value) in _SCALARS:  # the quicker question
+            continue
         if isinstance(value, torch.Tensor):
             found.append(value)
         elif isinstance(value, (list, tuple)):

@@ -42,7 +42,7 @@ _AUTOGRAD = _prefixes(_TORCH, "autograd")  # all that shows of a hook in C++, su
 _WAITS_IN_CPP = (
     *_prefixes(_TORCH, "distributed", "nn/parallel", "autograd", "futures"),
     *_prefixes(_TORCH, torch_private.OPERATOR_CALL_FILE),
-    *_prefixes(_SHARDLAB, "calls"),
+    *_prefixes(_SHARDLAB, "calls", "meters/storage_tracker.py"),
 )
 
 

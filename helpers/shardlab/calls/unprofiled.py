@@ -11,7 +11,6 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Mode = TypeVar("Mode", bound=type)
 
 
 def unprofiled(function: Function) -> Function:
@@ -28,9 +27,3 @@ def unprofiled(function: Function) -> Function:
             sys.setprofile(hook)
 
     return cast(Function, wrapper) if sys.version_info < (3, 12) else function
-
-
-def unprofiled_mode(mode: Mode) -> Mode:
-    """For a dispatch mode's class. torch has by now put two wrappers of its own on the method."""
-    mode.__torch_dispatch__ = unprofiled(mode.__torch_dispatch__)  # type: ignore[attr-defined]
-    return mode

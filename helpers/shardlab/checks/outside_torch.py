@@ -32,9 +32,17 @@ from typing import Any
 
 import torch
 
-from shardlab.calls.unprofiled import unprofiled_mode
+from shardlab.calls.unprofiled import unprofiled
 from shardlab.meters.meter import Meter
-from shardlab.torch_private import ITEM, TorchDispatchMode, wrapping_exports, wrapping_imports
+from shardlab.meters.storage_tracker import FRESH, StorageTracker
+from shardlab.torch_private import (
+    ITEM,
+    LeanMode,
+    innermost_mode,
+    never_compiled,
+    wrapping_exports,
+    wrapping_imports,
+)
 
 SLACK_BYTES, PEAK_SLACK_BYTES = 16_000, 400_000
 HINT = "NumPy arrays, lists and bytes count as well as tensors."
@@ -98,8 +106,12 @@ def outside_torch(
     """
     tracer = _Tracer(slack, peak_slack, meter)
     outside = Outside(tracer)
-    with tracer, wrapping_exports(tracer.export), wrapping_imports(tracer.load_module):
-        torch.empty(0)  # a mode's first operation imports much of torch, which is slow to trace
+    with (
+        _showing(tracer.see),
+        wrapping_exports(tracer.export),
+        wrapping_imports(tracer.load_module),
+    ):
+        torch.empty(0)  # a mode's first operation may import much of torch, which is slow to trace
         tracemalloc.clear_traces()
         if from_files:
             tracemalloc.start()
@@ -114,10 +126,35 @@ def outside_torch(
                 tracemalloc.stop()
 
 
-@unprofiled_mode
-class _Tracer(TorchDispatchMode):
-    def __init__(self, slack: int, peak_slack: int, meter: Meter | None) -> None:
+@contextlib.contextmanager
+def _showing(onlooker: Callable[[Any, Any], None]) -> Iterator[None]:
+    """Show it each operation of the block. A second dispatch mode would double their cost."""
+    tracker = innermost_mode()
+    if not isinstance(tracker, StorageTracker):
+        with _ShowingMode(onlooker):
+            yield
+        return
+    tracker.onlooker = onlooker
+    try:
+        yield
+    finally:
+        tracker.onlooker = None
+
+
+class _ShowingMode(LeanMode):
+    def __init__(self, onlooker: Callable[[Any, Any], None]) -> None:
         super().__init__()
+        self._onlooker = onlooker
+
+    @never_compiled
+    @unprofiled
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._onlooker(func, args)
+        return func(*args, **(kwargs or {}))
+
+
+class _Tracer:
+    def __init__(self, slack: int, peak_slack: int, meter: Meter | None) -> None:
         self._slack, self._peak_slack = slack, peak_slack
         self._meter = meter
         self._peak = self._joint_peak = 0
@@ -125,15 +162,14 @@ class _Tracer(TorchDispatchMode):
         self._paused = False
         self._shared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def see(self, func: Any, args: Any) -> None:
         """Notices each tensor that is made on an array's memory."""
         if func is ITEM:
             self._count_export(1)
         if self._meter and not self._paused and tracemalloc.is_tracing():
             self._note_peak()
-        if func is torch.ops.aten.lift_fresh.default and not args[0].untyped_storage().resizable():
+        if func is FRESH and not args[0].untyped_storage().resizable():
             self._shared.add(args[0].untyped_storage())
-        return func(*args, **(kwargs or {}))
 
     def export(
         self, method: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kw: Any
@@ -147,7 +183,7 @@ class _Tracer(TorchDispatchMode):
             tracemalloc.start()
 
     def _shared_bytes(self) -> int:
-        return sum(storage.nbytes() for storage in self._shared)
+        return sum(storage.nbytes() for storage in self._shared) if self._shared else 0
 
     def _note_peak(self) -> None:
         """Only an operation makes tensors, so those alive now were alive ever since the last."""

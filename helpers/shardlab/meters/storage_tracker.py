@@ -3,8 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,13 +14,15 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from shardlab import torch_private
 from shardlab.calls.describe import tensors_in
 from shardlab.calls.tap import tap
-from shardlab.calls.unprofiled import unprofiled_mode
+from shardlab.calls.unprofiled import unprofiled
 from shardlab.meters.memory import ACTIVATIONS, OTHER, WEIGHTS, MemoryLog
 from shardlab.meters.operations import OperationLog
 from shardlab.meters.storages import storages_of, tensors_by_kind
-from shardlab.torch_private import storage_key
+from shardlab.torch_private import bare, is_faking, is_wrapper, never_compiled, storage_key
 
-_aten = torch.ops.aten
+_aten, _Tensor = torch.ops.aten, torch.Tensor
+FRESH = _aten.lift_fresh.default  # announces a tensor that was made from data
+_NO_KEYWORDS: dict[str, Any] = {}
 # Not each operator that says `is_view`: `reshape` and `to` may copy. By id, as hashing one is slow.
 _VIEWS = frozenset(
     id(operator)
@@ -34,19 +35,20 @@ _VIEWS = frozenset(
 )
 
 
-@dataclass
-class _Entry:
+class _Entry(weakref.ref[torch.UntypedStorage]):
+    __slots__ = ("key", "labelled", "nbytes", "number")
+    key: int
     number: int
-    reference: weakref.ref[torch.UntypedStorage]
-    nbytes: int = 0
-    labelled: bool = False  # by the user, whose word is final
+    nbytes: int
+    labelled: bool  # by the user, whose word is final
 
 
-@unprofiled_mode
-class StorageTracker(torch_private.TorchDispatchMode):
+class StorageTracker(torch_private.LeanMode):
     def __init__(self, log: MemoryLog, operations: OperationLog | None = None) -> None:
         super().__init__()
-        self._log, self._operations = log, operations
+        # Is shown each operation before it runs, and so needs no dispatch mode of its own.
+        self.onlooker: Callable[[Any, Any], None] | None = None
+        self._log, self._operations, self._tap = log, operations, tap()
         self._entries: dict[int, _Entry] = {}
         self._thread = threading.get_ident()
         self._owners: weakref.WeakSet[nn.Module | torch.optim.Optimizer] = weakref.WeakSet()
@@ -86,34 +88,44 @@ class StorageTracker(torch_private.TorchDispatchMode):
         self.review()
         self._entries.clear()
 
+    @never_compiled
+    @unprofiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch_private.is_faking():  # as DTensor does, to work out a result's shape
-            return func(*args, **kwargs)
-        inputs = tensors_in(*args, *kwargs.values())
+        """Every step here is paid for on each operation, so the usual cases leave early."""
+        run, kwargs = bare(func), kwargs or _NO_KEYWORDS
+        is_view = id(func) in _VIEWS  # they are common, and none makes a storage
+        if is_view and type(args[0]) is _Tensor and not (self._operations or self.onlooker):
+            return run(*args, **kwargs)
+        if is_faking():  # as DTensor does, to work out a result's shape
+            return run(*args, **kwargs)
+        inputs = tensors_in(*args, *kwargs.values()) if kwargs else tensors_in(*args)
         # Gloo's threads run DDP's callbacks, at moments that differ from run to run.
-        if threading.get_ident() != self._thread and all(tensor.is_cpu for tensor in inputs):
-            return func(*args, **kwargs)
-        for tensor in inputs:
-            if type(tensor) is not torch.Tensor and isinstance(tensor, nn.Parameter):  # a slow test
+        is_ours = threading.get_ident() == self._thread or not all(t.is_cpu for t in inputs)
+        for tensor in inputs if is_ours else ():
+            if type(tensor) is not _Tensor and isinstance(tensor, nn.Parameter):  # a slow test
                 self._meet(tensor)
-        if types and any(map(torch_private.is_wrapper, types)):
+        if types and is_ours and any(map(is_wrapper, types)):
             return NotImplemented  # a DTensor then comes back as operations on its shard
-        if id(func) in _VIEWS:  # they are common, and none makes a storage
+        if self.onlooker:
+            self.onlooker(func, args)
+        if not is_ours:
+            return run(*args, **kwargs)
+        if is_view:
             if self._operations:
                 self._operations.note(func, args, inputs)
-            return func(*args, **kwargs)
+            return run(*args, **kwargs)
         self.settle()
-        given = {storage_key(s): s.nbytes() for s in storages_of(*inputs)}
-        result = func(*args, **kwargs)
-        outputs = tensors_in(result)
+        given = {}
+        for storage in storages_of(*inputs):
+            given[storage_key(storage)] = storage.nbytes()
+        result = run(*args, **kwargs)
+        outputs = [result] if type(result) is _Tensor else tensors_in(result)
         if self._operations:
             self._operations.note(func, args, inputs + outputs)
-        # `torch.tensor(data)` fills its storage first, and only then announces it.
-        is_fresh = func is _aten.lift_fresh.default
         changed = False
         for storage in storages_of(*outputs):
-            if is_fresh or given.get(storage_key(storage)) != storage.nbytes():
+            # `torch.tensor(data)` fills its storage first, and only then announces it.
+            if func is FRESH or given.get(storage_key(storage)) != storage.nbytes():
                 changed |= self._update(storage, self._kind_of_result(inputs, given))
         if changed:
             self._log.tick()
@@ -121,35 +133,44 @@ class StorageTracker(torch_private.TorchDispatchMode):
 
     def _kind_of_result(self, inputs: list[torch.Tensor], given: dict[int, int]) -> str:
         """An activation is what a forward pass computes while autograd is recording."""
-        if torch.is_grad_enabled() or (
-            torch_private.in_function_forward() and not torch_private.in_backward()
+        if inputs and (
+            torch.is_grad_enabled()
+            or (not torch_private.in_backward() and torch_private.in_function_forward())
         ):
-            kinds = [self._log.kinds[e.number] for e in map(self._entries.get, given) if e]
-            if WEIGHTS in kinds or ACTIVATIONS in kinds or any(t.requires_grad for t in inputs):
-                return ACTIVATIONS
+            for tensor in inputs:
+                if tensor.requires_grad:
+                    return ACTIVATIONS
+            for entry in map(self._entries.get, given):
+                if entry and self._log.kinds[entry.number] in (WEIGHTS, ACTIVATIONS):
+                    return ACTIVATIONS
         return OTHER
 
     def _update(self, storage: torch.UntypedStorage, kind: str) -> bool:
         """Enter a new storage as `kind`, or a known one's new size. Says if anything changed."""
         key = storage_key(storage)
-        if key not in self._entries:
-            reference = weakref.ref(storage, lambda _: self._free(key))
-            self._entries[key] = _Entry(len(self._log.kinds), reference)
+        if (entry := self._entries.get(key)) is None:
+            entry = self._entries[key] = _Entry(storage, self._free)
+            entry.key, entry.number, entry.nbytes, entry.labelled = (
+                key,
+                len(self._log.kinds),
+                0,
+                False,
+            )
             self._log.kinds.append(kind)
-        entry = self._entries[key]
         if growth := storage.nbytes() - entry.nbytes:
             entry.nbytes += growth
             self._log.change(entry.number, growth)
         return bool(growth)
 
-    def _free(self, key: int) -> None:
-        if entry := self._entries.pop(key, None):
+    def _free(self, entry: _Entry) -> None:
+        if self._entries.pop(entry.key, None):
             self._log.change(entry.number, -entry.nbytes)
 
     def settle(self) -> None:
         """Count as freed what only gloo still holds."""
-        for key in tap().settle():
-            self._free(key)
+        for key in self._tap.settle():
+            if entry := self._entries.get(key):
+                self._free(entry)
 
     def label(self, kind: str, tensor: torch.Tensor, final: bool = False) -> None:
         for storage in storages_of(tensor):

@@ -220,3 +220,22 @@ def test_reset_peak_forgets_what_was_freed_and_still_counts_what_is_alive():
         assert meter.peak_bytes == kept.nbytes
         torch.ones(50)
     assert meter.peak_bytes == sum(meter.peak_by_kind.values()) == 600
+
+
+def test_torch_compile_does_not_take_the_meter_for_the_users_code():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    def work(x):
+        return (x + 1).view(2, 50).sum(0)
+
+    x = torch.ones(100)
+    with measure() as plain:
+        kept = [work(x)]
+    with measure() as compiled:
+        kept.append(torch.compile(work, backend=backend)(x))
+    assert (compiled.peak_bytes, compiled.held_bytes) == (plain.peak_bytes, plain.held_bytes)
+    assert (plain.peak_bytes, graphs) == (600, [])
