@@ -63,6 +63,7 @@ def _keep(ranks: KeptRanks, world_size: int) -> None:
         return
     if world_size in _idle:
         _idle.pop(world_size).stop()
+    ranks.pause()
     _idle[world_size] = ranks
     while sum(_idle) > MOST_IDLE:
         _idle.pop(next(iter(_idle))).stop()

@@ -125,10 +125,9 @@ def run_ranks(
             environment=rank_environment(device),
             path=list(sys.path),
             cells=cell_sources(),
-            payload=payload,
             guard=_graders_guard() if isinstance(ranks, SpawnedRanks) else b"",
         )
-        supervisor = Supervisor(ranks.processes, spec, state, progress)
+        supervisor = Supervisor(ranks.processes, spec, payload, state, progress)
         results = supervisor.results(timeout, began)
         is_heard = True
         return results

@@ -14,6 +14,8 @@ _LENGTH = struct.Struct("!Q")
 
 @dataclass(frozen=True)
 class RankSpec:
+    """The pickled function and arguments follow it as they are, since they may be large."""
+
     rank: int
     world_size: int
     device: str
@@ -25,7 +27,6 @@ class RankSpec:
     environment: dict[str, str]
     path: list[str]
     cells: dict[str, Any]
-    payload: bytes  # the pickled function and arguments
     guard: bytes = b""  # under a grader, the pickled function that sets its watch on a new process
 
 
@@ -137,7 +138,10 @@ def receive_fds(link: socket.socket) -> list[int]:
 
 
 def write_message(stream: IO[bytes], message: Order | Report) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    write_bytes(stream, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+
+def write_bytes(stream: IO[bytes], data: bytes) -> None:
     stream.write(_LENGTH.pack(len(data)))
     stream.write(data)
     stream.flush()
@@ -145,9 +149,14 @@ def write_message(stream: IO[bytes], message: Order | Report) -> None:
 
 def read_message(stream: IO[bytes]) -> Any:
     """The next message, or None once the other end is gone."""
+    data = read_bytes(stream)
+    return None if data is None else pickle.loads(data)
+
+
+def read_bytes(stream: IO[bytes]) -> bytes | None:
     header = stream.read(_LENGTH.size)
     if len(header) < _LENGTH.size:
         return None
     (length,) = _LENGTH.unpack(header)
     data = stream.read(length)
-    return pickle.loads(data) if len(data) == length else None
+    return data if len(data) == length else None

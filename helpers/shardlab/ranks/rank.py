@@ -29,6 +29,7 @@ from shardlab.ranks.protocol import (
     Ready,
     Report,
     Returned,
+    read_bytes,
     read_message,
     receive_fds,
     write_message,
@@ -56,6 +57,7 @@ def run_kept_rank(link_fd: int) -> NoReturn:
         with warnings.catch_warnings():
             _serve(fds[0], fds[1], fds[2], process)
         sys.meta_path[:] = hooks
+        link.sendall(b"%d" % os.getpid())  # it is idle, and may be paused
     os._exit(0)
 
 
@@ -78,7 +80,7 @@ def _serve(
     if is_spare:
         _warm_up(orders)
     spec: RankSpec | None = read_message(orders)
-    if spec is None:
+    if spec is None or (payload := read_bytes(orders)) is None:
         os._exit(1)
     commands: queue.SimpleQueue[str] = queue.SimpleQueue()
     frames_wanted, staying = threading.Event(), threading.Event()
@@ -104,7 +106,7 @@ def _serve(
         _adopt_surroundings(spec)
         debugger.install(send, commands if spec.can_prompt else None)
         displays.install(send, spec.in_notebook)
-        end(_run(spec, send, process))
+        end(_run(spec, payload, send, process))
     except BaseException as error:
         end(describe_error(error))
         frames_wanted.wait()
@@ -189,7 +191,9 @@ def _adopt_surroundings(spec: RankSpec) -> None:
     offer_to_the_oom_killer()
 
 
-def _run(spec: RankSpec, send: Callable[[Report], None], process: _Process) -> Returned:
+def _run(
+    spec: RankSpec, payload: bytes, send: Callable[[Report], None], process: _Process
+) -> Returned:
     # A spawned rank imports torch only now, with its lifeline already watched.
     from shardlab.calls.tap import tap
     from shardlab.ranks.leftovers import Leftovers
@@ -210,7 +214,7 @@ def _run(spec: RankSpec, send: Callable[[Report], None], process: _Process) -> R
     watching = spec.watch and tap().watch(*listeners)
     send(Ready())
     (lookout := StatusThread(send, watching)).start()
-    result = _work(spec)
+    result = _work(spec, payload)
     if is_examined:
         require_untampered()
     if process.leftovers is None or not watching or reporter.unwaited:
@@ -255,8 +259,8 @@ def _join_group(spec: RankSpec) -> None:
     )
 
 
-def _work(spec: RankSpec) -> bytes:
-    fn, args = pickle.loads(spec.payload)
+def _work(spec: RankSpec, payload: bytes) -> bytes:
+    fn, args = pickle.loads(payload)
     try:
         value = fn(*args)
     finally:

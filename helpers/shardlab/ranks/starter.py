@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -165,9 +166,11 @@ class KeptRanks(ForkedRanks):
         super().__init__()
         self.is_stopped = False
         self._sockets: list[socket.socket] = []
+        self._pids: list[int] = []  # each rank says its own whenever it falls idle
 
     def start(self, world_size: int) -> None:
         if self._sockets:
+            self._signal(signal.SIGCONT)
             pairs = zip(self._sockets, self.processes, strict=True)
             self.processes = [_connect(ours, last.exit_code) for ours, last in pairs]
             return
@@ -179,6 +182,18 @@ class KeptRanks(ForkedRanks):
                 socket.send_fds(self._link, [b"K"], [theirs.fileno()])
             self.processes.append(_connect(ours, Future()))
         self._listener.start()
+
+    def pause(self) -> None:
+        """Until the next start. Each of gloo's groups would poll a hundred times a second."""
+        with contextlib.suppress(ConnectionError):  # one is gone, which the next start will show
+            self._pids = [int(ours.recv(32) or 0) for ours in self._sockets]
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        for pid, process in zip(self._pids, self.processes, strict=False):
+            if pid and not process.exit_code.done():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
 
     def stop(self) -> None:
         self.is_stopped = True

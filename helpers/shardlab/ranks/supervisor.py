@@ -27,6 +27,7 @@ from shardlab.ranks.protocol import (
     Returned,
     SendFrames,
     read_message,
+    write_bytes,
     write_message,
 )
 from shardlab.ranks.starter import RankProcess
@@ -45,7 +46,12 @@ FRAMES_LIMIT = 5.0
 
 class Supervisor:
     def __init__(
-        self, processes: list[RankProcess], spec: RankSpec, launch: LaunchState, progress: Progress
+        self,
+        processes: list[RankProcess],
+        spec: RankSpec,
+        payload: bytes,
+        launch: LaunchState,
+        progress: Progress,
     ) -> None:
         self._processes = processes
         self._spec = spec
@@ -57,9 +63,14 @@ class Supervisor:
         self._since: dict[str, tuple[Any, float]] = {}
         self._readers = []
         for rank in self._launch.ranks:
-            _background(self._order, rank, dataclasses.replace(spec, rank=rank))
+            _background(self._begin, rank, payload)
             _background(self._read_reports, rank)
             self._readers.append(_background(self._read_output, rank))
+
+    def _begin(self, rank: int, payload: bytes) -> None:
+        self._order(rank, dataclasses.replace(self._spec, rank=rank))
+        with contextlib.suppress(OSError, ValueError):
+            write_bytes(self._processes[rank].orders, payload)
 
     def _order(self, rank: int, order: Order) -> None:
         with contextlib.suppress(OSError, ValueError):  # the rank has died, which is reported

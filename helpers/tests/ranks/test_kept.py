@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -147,6 +148,31 @@ def test_a_mistake_on_used_ranks_is_named_and_the_next_check_is_unharmed(body, e
 def test_a_rank_that_was_killed_while_idle_is_replaced():
     pids = run(os.getpid)
     os.kill(pids[1], signal.SIGKILL)
+    assert [value for value, _ in run(total)] == [2, 2]
+
+
+def soon(condition):
+    until = time.monotonic() + 20
+    while not condition() and time.monotonic() < until:
+        time.sleep(0.01)
+    return condition()
+
+
+def states(pids):
+    return {each.status() for each in psutil.process_iter() if each.pid in pids}
+
+
+def test_idle_ranks_are_paused_and_go_on_with_their_group():
+    pids = run(os.getpid)
+    assert soon(lambda: states(pids) == {psutil.STATUS_STOPPED})
+    assert run(total) == [(2, pid) for pid in pids]
+
+
+def test_paused_ranks_do_not_outlive_a_server_that_is_killed():
+    [(server, first), (_, second)] = run(lambda: (os.getppid(), os.getpid()))
+    assert soon(lambda: states([first, second]) == {psutil.STATUS_STOPPED})
+    os.kill(server, signal.SIGKILL)
+    assert soon(lambda: states([first, second]) <= {psutil.STATUS_ZOMBIE})
     assert [value for value, _ in run(total)] == [2, 2]
 
 
