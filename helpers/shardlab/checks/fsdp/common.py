@@ -16,7 +16,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from shardlab.calls.call import Call
 from shardlab.checks import cases
 from shardlab.checks.call_log import logged_calls
-from shardlab.checks.core import require, require_close, show
+from shardlab.checks.core import CheckFailed, require, require_close, show
 from shardlab.checks.outside_torch import Outside, outside_torch
 from shardlab.checks.own_work import reference
 from shardlab.meters.meter import Meter, measure_bytes
@@ -67,15 +67,22 @@ def line_of_ranks() -> DeviceMesh:
 
 
 @reference
-def sharded_like(whole: torch.Tensor, other: DTensor) -> DTensor:
-    return distribute_tensor(whole, other.device_mesh, other.placements, src_data_rank=None)
+@torch.no_grad()
+def fill(sharded: Any, whole: torch.Tensor) -> DTensor:
+    sharded.to_local().copy_(_own_part(whole, sharded))
+    return sharded
 
 
 def _own_part(whole: torch.Tensor, other: DTensor) -> torch.Tensor:
-    """`sharded_like(whole, other).to_local()`, and far quicker for a plain cut by rows."""
+    """What this rank would hold of `whole`, were it sharded as `other` is."""
     mesh, last = other.device_mesh, other.device_mesh.ndim - 1
-    if other.placements != (*[Replicate()] * last, Shard(0)):
-        return sharded_like(whole, other).to_local()
+    if other.placements != (
+        *[Replicate()] * last,
+        Shard(0),
+    ):  # FSDP's own cut is far quicker by hand
+        return distribute_tensor(
+            whole.detach(), mesh, other.placements, src_data_rank=None
+        ).to_local()
     rows = math.ceil(len(whole) / mesh.size(last))
     return whole[rows * mesh.get_local_rank(last) :][:rows]
 
@@ -85,6 +92,7 @@ def case(name: str, config: GPTConfig, detail: str = "") -> str:
     return cases.where(name, f"a {'tied ' * config.tied}GPT of width {config.width}{detail}")
 
 
+@torch.no_grad()
 def require_same(
     where: str, what: str, actual: Mapping[str, Any], whole: Mapping[str, Any], hint: str
 ) -> None:
@@ -99,12 +107,12 @@ def require_same(
     for name, expected in whole.items():
         seen, subject = actual[name], f"{where} the {what} of {name}"
         if isinstance(seen, DTensor):
-            require(
-                seen.shape == expected.shape,
-                f"{subject} should be {show(expected)}, but is {show(seen)}.\n{hint}",
-            )
+            if seen.shape != expected.shape:
+                raise CheckFailed(
+                    f"{subject} should be {show(expected)}, but is {show(seen)}.\n{hint}"
+                )
             subject = f"{where} the local shard of the {what} of {name}"
-            expected = _own_part(expected.detach(), seen)
+            expected = _own_part(expected, seen)
             seen = seen.to_local()
         require(
             not getattr(seen, "is_meta", False),

@@ -14,7 +14,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 
 from shardlab.checks.assertions import require_traffic
-from shardlab.checks.core import on_kept_ranks, on_ranks, require, show
+from shardlab.checks.core import CheckFailed, on_kept_ranks, on_ranks, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
@@ -88,14 +88,12 @@ def check_resume(
             folder.mkdir()
         dist.barrier()
         model, optimizer = _sharded(config, seed)
-        with torch.no_grad():
-            for mine, theirs in zip(model.parameters(), whole.parameters(), strict=True):
-                assert isinstance(mine, DTensor)
-                mine.to_local().copy_(common.sharded_like(theirs.detach(), mine).to_local())
-                optimizer.state[mine] = {
-                    key: common.sharded_like(value.clone(), mine) if value.ndim else value.clone()
-                    for key, value in adam.state[theirs].items()
-                }
+        for mine, theirs in zip(model.parameters(), whole.parameters(), strict=True):
+            common.fill(mine, theirs)
+            optimizer.state[mine] = {
+                key: common.fill(torch.empty_like(mine), value) if value.ndim else value.clone()
+                for key, value in adam.state[theirs].items()
+            }
         return run("save_shards", save_shards, model, optimizer, folder)
 
     def load(folder: Path) -> Callable[[], None]:
@@ -151,17 +149,17 @@ def _require_same_state(
     common.require_same(where, "value", mine, theirs, hint)
     for name, parameter in mine.items():
         state, steps = optimizer.state.get(parameter, {}), adam.state[theirs[name]]["step"]
-        require(
-            all(isinstance(state.get(key), DTensor) for key in MOMENTS),
-            f"{where} Adam should have two moments for {name}, sharded as it is, but has "
-            f"{show({key: type(value).__name__ for key, value in state.items()})}.\n"
-            "What does a new optimizer hold before its first step?",
-        )
-        require(
-            "step" in state and state["step"] == steps,
-            f"{where} Adam's step count for {name} should be {steps:g}, but is "
-            f"{state.get('step')}.\nWhat does Adam use to correct the bias of its moments?",
-        )
+        if not all(isinstance(state.get(key), DTensor) for key in MOMENTS):
+            raise CheckFailed(
+                f"{where} Adam should have two moments for {name}, sharded as it is, but has "
+                f"{show({key: type(value).__name__ for key, value in state.items()})}.\n"
+                "What does a new optimizer hold before its first step?"
+            )
+        if not ("step" in state and state["step"] == steps):
+            raise CheckFailed(
+                f"{where} Adam's step count for {name} should be {steps:g}, but is "
+                f"{state.get('step')}.\nWhat does Adam use to correct the bias of its moments?"
+            )
     for key in MOMENTS:
         seen = {name: optimizer.state[parameter][key] for name, parameter in mine.items()}
         expected = {name: adam.state[parameter][key] for name, parameter in theirs.items()}
