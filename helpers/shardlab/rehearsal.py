@@ -1,6 +1,6 @@
-"""A tiny training step in the rank server, so that each rank need not run torch's code cold.
+"""A tiny model, built and trained in the rank server, so that no rank runs torch's code cold.
 
-The first use of FSDP, DTensor or an optimizer fills tables that a fork inherits. The step runs on a
+The first use of FSDP, DTensor or an optimizer fills tables that a fork inherits. It all runs on a
 fake process group, which opens no socket.
 """
 
