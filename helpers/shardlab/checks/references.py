@@ -19,6 +19,21 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def as_on_a_rank() -> Iterator[None]:
+    """For what is worked out in the notebook, whose settings a student may have changed.
+
+    Ranks start from torch's own, and one seed draws other numbers at another default dtype.
+    """
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
 def seeded_gpt(config: GPTConfig, seed: int, dtype: torch.dtype = torch.float64) -> GPT:
     """The GPT that this seed gives. The caller's random state is left alone."""
     with seeded(seed):

@@ -77,6 +77,7 @@ def _both(
     return _run(_plain, model, batch, mark), _run(program, model, batch, mark)
 
 
+@torch.enable_grad()
 def measure_lean(program: Program, config: GPTConfig, sequences: int, frozen: bool) -> Table:
     """The readings of the plain step and of the program. `frozen` is about the two embeddings."""
     peaks = _both(program, config, sequences, frozen, "memory")
@@ -90,6 +91,7 @@ def measure_lean(program: Program, config: GPTConfig, sequences: int, frozen: bo
     return Table(["", "plain", "program", "ratio"], [[*row, row[2] / row[1]] for row in rows])
 
 
+@torch.enable_grad()
 def check_lean(
     lean_backward: Program,
     config: GPTConfig,

@@ -81,6 +81,7 @@ def _two_steps(run: Runner, chain: nn.ModuleList, x: torch.Tensor, draws: bool) 
     return seen
 
 
+@torch.enable_grad()
 def check_recompute_values(
     recompute: Runner,
     shape: tuple[int, ...],
@@ -110,6 +111,7 @@ def check_recompute_values(
             require_close(f"recompute: {name}", seen[name], value, hint)
 
 
+@torch.enable_grad()
 def check_recompute_memory(
     recompute: Runner,
     tokens: int,
@@ -189,6 +191,7 @@ def _call(saved: Sequence[int], work: Sequence[int], budget: int) -> str:
 
 
 @reference  # an answer could try each plan on it
+@torch.enable_grad()
 def check_plan_fits(
     plan_recomputation: Callable[..., Any], saved: Sequence[int], work: Sequence[int], budget: int
 ) -> set[int]:
@@ -219,6 +222,7 @@ def check_plan_fits(
 
 
 @reference
+@torch.enable_grad()
 def check_plan_is_cheapest(
     plan_recomputation: Callable[..., Any],
     saved: Sequence[int],

@@ -18,6 +18,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.references import as_on_a_rank
 from shardlab.meters.meter import measure_bytes
 
 Shape = tuple[int, int, int, int]  # of one rank's chunk: batch, heads, tokens, head width
@@ -117,6 +118,7 @@ def _require_float32(answer: Callable[..., Any], case: _Attention) -> None:
         require_close(what, tensor, expected.float(), DTYPE_HINT, tolerance=1e-3)
 
 
+@as_on_a_rank()
 def check_ring_values(
     name: str, answer: Callable[..., Any], shapes: Shapes, sharpness: Sequence[float] = (1,)
 ) -> None:
@@ -142,6 +144,7 @@ def check_ring_values(
     run_cases(name, check, cases)
 
 
+@as_on_a_rank()
 def check_ring_memory(
     name: str, answer: Callable[..., Any], shapes: Sequence[Shape], limits: RingLimits = _RELEASED
 ) -> None:
@@ -177,6 +180,7 @@ def check_ring_memory(
         )
 
 
+@as_on_a_rank()
 def check_ring_traffic(
     name: str, answer: Callable[..., Any], shapes: Shapes, limits: RingLimits = _RELEASED
 ) -> None:

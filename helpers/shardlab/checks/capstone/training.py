@@ -17,7 +17,7 @@ from shardlab.checks.capstone.parked import parked_bytes
 from shardlab.checks.core import CheckFailed, on_ranks, require, show
 from shardlab.checks.outside_torch import SLACK_BYTES
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import seeded_gpt
+from shardlab.checks.references import as_on_a_rank, seeded_gpt
 from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 from shardlab.tables import Table
@@ -86,6 +86,7 @@ def _batches(task: Training, batch: int, seed: int) -> list[torch.Tensor]:
 
 
 @reference
+@as_on_a_rank()
 def _losses_of_one_process(task: Training, batch: int, seed: int, lr: float) -> list[float]:
     model, losses = _model(task.config, seed, torch.float64), []
     optimizer = torch.optim.Adam(model.parameters(), lr)

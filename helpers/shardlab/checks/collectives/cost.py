@@ -44,7 +44,7 @@ def check_cost(
 
 def check_cost_against_meter(ring_cost: Callable[..., Any]) -> None:
     """Make the three calls on 4 ranks, and hold the model's bytes against the meter's."""
-    whole = torch.zeros(1000)
+    whole = torch.zeros(1000, dtype=torch.float32)
 
     def make_calls() -> dict[str, int]:
         piece = torch.empty(250)

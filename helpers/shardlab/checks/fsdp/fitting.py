@@ -8,7 +8,7 @@ from shardlab.checks.assertions import list_bytes
 from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.fsdp import common
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.checks.references import seeded_gpt
+from shardlab.checks.references import as_on_a_rank, seeded_gpt
 from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
@@ -22,6 +22,7 @@ def peak_budget(model: GPT, ranks: int, room: float = ROOM_IN_MLPS) -> int:
     return 2 * shards + int(room * storage_bytes(model.blocks[0].mlp))
 
 
+@as_on_a_rank()
 def check_fit(
     fit: Callable[..., Any],
     configs: Sequence[GPTConfig],

@@ -10,13 +10,14 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.core import on_kept_ranks, require
 from shardlab.checks.fsdp import common
 from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.checks.references import seeded_gpt
+from shardlab.checks.references import as_on_a_rank, seeded_gpt
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
 
 NAME = "hybrid_gradients"
 
 
+@as_on_a_rank()
 def check_hybrid(
     hybrid_gradients: Callable[..., Any],
     config: GPTConfig,

@@ -19,7 +19,7 @@ from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import seeded_gpt
+from shardlab.checks.references import as_on_a_rank, seeded_gpt
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 
@@ -27,6 +27,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 LEARNING_RATE = 0.01
 
 
+@as_on_a_rank()
 def check_resume(
     save_shards: Callable[..., Any],
     load_shards: Callable[..., Any],

@@ -10,6 +10,7 @@ from shardlab.checks.core import CheckFailed, passed, require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.memory.amounts import UnreadableAmountError, read_bytes
 from shardlab.checks.own_work import require_own
+from shardlab.checks.references import as_on_a_rank
 from shardlab.meters.storages import storage_bytes
 
 BILL = ("weights", "gradients", "optimizer", "total")
@@ -47,6 +48,7 @@ def check_bill(
         )
 
 
+@as_on_a_rank()
 def check_bill_against_torch(training_bytes: Callable[..., Any]) -> None:
     """Take a real step of Adam, and hold the bill against the tensors that are there."""
     params = 1200

@@ -14,7 +14,7 @@ from shardlab.checks.cases import run_cases, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import seeded
+from shardlab.checks.references import as_on_a_rank, seeded
 from shardlab.meters.meter import measure_bytes
 from shardlab.model import next_token_loss
 
@@ -69,6 +69,7 @@ class _Passes:
 
 
 @reference
+@as_on_a_rank()
 def _one_process(
     case: PaddedCase, ranks: int, seed: int
 ) -> tuple[float, list[dict[str, torch.Tensor]]]:

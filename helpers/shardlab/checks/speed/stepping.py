@@ -10,7 +10,7 @@ from shardlab.checks.assertions import require_traffic
 from shardlab.checks.cases import require_carried, where
 from shardlab.checks.core import on_ranks, require, require_close
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import rescaled, seeded_gpt
+from shardlab.checks.references import as_on_a_rank, rescaled, seeded_gpt
 from shardlab.meters.bars import Timeline
 from shardlab.meters.meter import Meter, measure
 from shardlab.meters.storages import storage_bytes
@@ -93,6 +93,7 @@ def _run(
     )
 
 
+@as_on_a_rank()
 def _plain_ms(config: GPTConfig, share: int, most: int, cluster: Cluster) -> float:
     model, tokens = seeded_gpt(config, 0), torch.zeros(share, config.context, dtype=torch.long)
     with measure() as meter:

@@ -16,7 +16,7 @@ from shardlab.checks.cases import Cases
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed
-from shardlab.checks.references import seeded
+from shardlab.checks.references import as_on_a_rank, seeded
 from shardlab.checks.tensor_parallel.common import (
     backward,
     built_from,
@@ -56,6 +56,7 @@ class _Run:
         return str(self.case)
 
 
+@as_on_a_rank()
 def _one_process(whole_class: Callable[[int, int], nn.Module], case: GatedCase) -> _Run:
     with seeded(fresh_seed()):
         whole = whole_class(case.width, case.hidden).double()
