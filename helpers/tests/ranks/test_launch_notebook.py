@@ -14,6 +14,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from shardlab.ranks import starter
+from shardlab.ranks.reporter import LOOK_EVERY
 
 pytestmark = pytest.mark.notebooks
 FORKS = starter.start_method("cpu") == "fork"
@@ -149,6 +150,7 @@ def test_a_long_run_shows_its_prints_as_they_come_and_an_interrupt_ends_it(noteb
     messages = notebook.messages(request)
     shown = (content["data"]["text/plain"] for kind, content in messages if "display" in kind)
     assert "2 of 2 ranks running" in next(text for text in shown if "[rank 1] under way" in text)
+    time.sleep(10 * LOOK_EVERY)  # a rank that has only just started has not yet said where it is
     notebook.manager.interrupt_kernel()
     rest = dict(messages)
     assert rest["error"]["ename"] == "KeyboardInterrupt"
