@@ -35,14 +35,14 @@ def launch_on_kept(
     """As `launch`, for work that can be repeated: it must not write to files that it reads."""
     if not _is_keeping:
         return launch(fn, *args, world_size=world_size, timeout=timeout)
-    payload = pack_work(fn, args)
+    payloads = pack_work(fn, args, world_size)
 
     def run(used: KeptRanks | None = None, *, is_heard: bool = True) -> list[Result]:
         if used is None:
             check_room(world_size, "fork")
         ranks = used or KeptRanks()
         try:
-            packed = run_ranks(payload, world_size, timeout, kept=ranks, is_heard=is_heard)
+            packed = run_ranks(payloads, timeout, kept=ranks, is_heard=is_heard)
             results = [unpack_result(rank, data) for rank, data in enumerate(packed)]
         except BaseException:
             _failed.add(exercise)

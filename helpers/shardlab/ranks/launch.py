@@ -74,7 +74,7 @@ def launch(
         check_gpus(size)
     check_room(size, start_method(device), len(spares) if device == "cpu" else 0)
     try:
-        packed = run_ranks(pack_work(fn, args), size, limit, device, watch)
+        packed = run_ranks(pack_work(fn, args, size), limit, device, watch)
     finally:
         if device == "cpu" and start_method(device) == "spawn":
             warm_up_in_notebook(size)
@@ -99,8 +99,7 @@ def _check_arguments(fn: Any, world_size: Any, timeout: Any, device: Any) -> Non
 
 
 def run_ranks(
-    payload: bytes,
-    size: int,
+    payloads: list[bytes],
     timeout: float,
     device: str = "cpu",
     watch: bool = True,
@@ -109,7 +108,7 @@ def run_ranks(
 ) -> list[bytes]:
     """`kept` ranks are left running if all can stay. Unless it `is_heard`, a failure is silent."""
     began, progress, supervisor = time.monotonic(), Progress(), None
-    state = LaunchState(size)
+    state = LaunchState(size := len(payloads))
     ranks = kept or (ForkedRanks() if start_method(device) == "fork" else SpawnedRanks(device))
     try:
         ranks.start(size)
@@ -127,7 +126,7 @@ def run_ranks(
             cells=cell_sources(),
             guard=_graders_guard() if isinstance(ranks, SpawnedRanks) else b"",
         )
-        supervisor = Supervisor(ranks.processes, spec, payload, state, progress)
+        supervisor = Supervisor(ranks.processes, spec, payloads, state, progress)
         results = supervisor.results(timeout, began)
         is_heard = True
         return results

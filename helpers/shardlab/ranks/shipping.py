@@ -10,11 +10,25 @@ import pkgutil
 import sys
 import types
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import cloudpickle.cloudpickle
 
 from shardlab.errors import LaunchError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class ByRank(Generic[Value]):
+    """A value for each rank. Wherever it stands in the work, a rank is sent only its own."""
+
+    values: dict[int, Value]
+
+    @property
+    def own(self) -> Value:
+        return self.values[sys.modules["torch"].distributed.get_rank()]
 
 
 class UnsendableResultError(TypeError):
@@ -95,12 +109,37 @@ class _Pickler(cloudpickle.Pickler):
         return buffer.getvalue()
 
 
-def pack_work(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+class _WorkPickler(_Pickler):
+    def __init__(self, file: io.BytesIO, rank: int) -> None:
+        super().__init__(file)
+        self._rank = rank
+        self.differs_by_rank = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is ByRank:
+            self.differs_by_rank = True
+            return ByRank, ({self._rank: value.values[self._rank]},)
+        return super().reducer_override(value)
+
+
+def _payloads(work: Any, world_size: int) -> list[bytes]:
+    payloads = []
+    for rank in range(world_size):
+        pickler = _WorkPickler(buffer := io.BytesIO(), rank)
+        pickler.dump(work)
+        payloads.append(buffer.getvalue())
+        if not pickler.differs_by_rank:
+            return payloads * world_size
+    return payloads
+
+
+def pack_work(fn: Callable[..., Any], args: tuple[Any, ...], world_size: int) -> list[bytes]:
+    """What to send to each rank."""
     module = sys.modules.get(getattr(fn, "__module__", None) or "")
     if module and module.__name__ != "__main__" and not _importable(module.__name__):
         cloudpickle.register_pickle_by_value(module)
     try:
-        return _Pickler.pack((fn, args))
+        return _payloads((fn, args), world_size)
     except Exception as error:
         raise LaunchError(
             f"`{getattr(fn, '__name__', fn)}` cannot be sent to the ranks: {error}. Each rank gets "

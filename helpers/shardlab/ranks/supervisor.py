@@ -49,7 +49,7 @@ class Supervisor:
         self,
         processes: list[RankProcess],
         spec: RankSpec,
-        payload: bytes,
+        payloads: list[bytes],
         launch: LaunchState,
         progress: Progress,
     ) -> None:
@@ -63,7 +63,7 @@ class Supervisor:
         self._since: dict[str, tuple[Any, float]] = {}
         self._readers = []
         for rank in self._launch.ranks:
-            _background(self._begin, rank, payload)
+            _background(self._begin, rank, payloads[rank])
             _background(self._read_reports, rank)
             self._readers.append(_background(self._read_output, rank))
 

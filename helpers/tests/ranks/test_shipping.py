@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.distributed.tensor.parallel
 
-from shardlab.ranks.shipping import pack_result, submodules_named
+from shardlab import launch
+from shardlab.ranks.shipping import ByRank, pack_result, pack_work, submodules_named
 
 
 def with_a_note(tensor):
@@ -62,3 +63,22 @@ def test_a_function_takes_along_the_submodules_that_it_spells():
     ]
     assert "torch.distributed.tensor.parallel" in expected
     assert set(map(id, found)) == {id(sys.modules[name]) for name in expected}
+
+
+def test_a_rank_is_sent_only_its_own_of_a_value_by_rank():
+    secrets = {rank: b"only for rank %d" % rank for rank in range(3)}
+    payloads = pack_work(len, ([{"nested": ByRank(secrets)}],), world_size=3)
+    for rank, payload in enumerate(payloads):
+        assert [owner for owner, secret in secrets.items() if secret in payload] == [rank]
+    assert len(payloads) == 3
+
+
+def test_work_that_is_the_same_for_all_is_pickled_once():
+    first, second = pack_work(len, ([1, 2],), world_size=2)
+    assert first is second
+
+
+@pytest.mark.ranks
+def test_each_rank_finds_its_own_value():
+    tens = ByRank({rank: torch.tensor(10 * rank) for rank in range(3)})
+    assert launch(lambda: tens.own.item(), world_size=3) == [0, 10, 20]

@@ -65,7 +65,7 @@ def _two_steps(run: Runner, chain: nn.ModuleList, x: torch.Tensor, draws: bool) 
     Without `draws`, nothing depends on the state in which a pass leaves torch's generator.
     """
     chain, x = copy.deepcopy((chain, x))
-    torch.manual_seed(1)
+    torch.default_generator.manual_seed(1)
     upstream = torch.Generator().manual_seed(2)
     seen: dict[str, Any] = {}
     for name in "first", "second":
@@ -93,7 +93,7 @@ def check_recompute_values(
     """`order` numbers the modules of a chain, so (0, 1, 0) uses one of them twice."""
     require_own("recompute", recompute)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(sum(shape))
+        torch.default_generator.manual_seed(sum(shape))
         modules = {number: _mlp(shape[-1], 11, dropout) for number in order}
         chain = nn.ModuleList(modules[number] for number in order)
         next(chain.parameters()).requires_grad_(not frozen)
@@ -121,7 +121,7 @@ def check_recompute_memory(
 ) -> None:
     require_own("recompute", recompute)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(tokens)
+        torch.default_generator.manual_seed(tokens)
         chain = [_mlp(width, 32 * width) for _ in range(limits.chain)]
         x = torch.randn(tokens, width, dtype=torch.float64)
         # An answer that trains nothing unless x requires a gradient loses the marks for values.

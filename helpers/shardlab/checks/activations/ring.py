@@ -20,6 +20,7 @@ from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import as_on_a_rank
 from shardlab.meters.meter import measure_bytes
+from shardlab.ranks.shipping import ByRank
 
 Shape = tuple[int, int, int, int]  # of one rank's chunk: batch, heads, tokens, head width
 Shapes = Cases[Shape]
@@ -57,7 +58,7 @@ class _Attention:
     name: str
     shape: Shape
     sharpness: float
-    wholes: dict[str, torch.Tensor]
+    chunks: ByRank[dict[str, torch.Tensor]]
 
     @property
     def chunk_bytes(self) -> int:
@@ -73,8 +74,8 @@ class _Attention:
 
     @reference
     def own_chunks(self, parts: Sequence[str]) -> list[torch.Tensor]:
-        chunks = (self.wholes[part].split(self.shape[2], 2)[dist.get_rank()] for part in parts)
-        return [chunk.clone(memory_format=torch.contiguous_format) for chunk in chunks]
+        chunks = self.chunks.own
+        return [chunks[part].clone() for part in parts]
 
 
 @reference
@@ -95,8 +96,11 @@ def _attention(name: str, shape: Shape, ranks: int, sharpness: float = 1) -> _At
     gradients = torch.autograd.grad((out * grad_out).sum(), (q, k, v))
     tensors = (q, k, v, out, scores.logsumexp(-1), grad_out, *gradients)
     wholes = dict(zip(ARGUMENTS["ring_backward"] + RESULTS["ring_backward"], tensors, strict=True))
-    needed = {part: wholes[part].detach() for part in ARGUMENTS[name] + RESULTS[name]}
-    return _Attention(name, shape, sharpness, needed)
+    chunks: dict[int, dict[str, torch.Tensor]] = {rank: {} for rank in range(ranks)}
+    for part in ARGUMENTS[name] + RESULTS[name]:
+        for rank, chunk in enumerate(wholes[part].detach().split(tokens, 2)):
+            chunks[rank][part] = chunk.clone(memory_format=torch.contiguous_format)
+    return _Attention(name, shape, sharpness, ByRank(chunks))
 
 
 def _require_results(case: _Attention, result: Any) -> None:
