@@ -63,6 +63,7 @@ class CodeWatch:
         self._course_files: set[str] = set()
         self._libraries: dict[str, ModuleType] = {"builtins": builtins}
         self._space_stamps, self._function_stamps = Stamps(), Stamps()
+        self._table_stamps = Stamps()
         self.modules: dict[str, ModuleType] = {}
 
     def _add_space(self, space: _Space) -> None:
@@ -88,6 +89,7 @@ class CodeWatch:
         elif _is(value, type):
             self._add_class(value, is_course=value.__module__ == home)
         elif type(value) in (list, dict, set) and name.isupper() and home != "__main__":
+            self._table_stamps.add(len(self._tables), value)
             self._tables.append((name, value, copy.copy(value)))
         elif isinstance(value, FunctionType) and value.__module__ == home:
             self._add_function(value)
@@ -157,7 +159,12 @@ class CodeWatch:
                 found.append(f"the code of {function.__qualname__}")
                 if should_undo(found[-1]):
                     function.__code__, function.__defaults__, function.__kwdefaults__ = body
-        return found + [name for name, table, saved in self._tables if _differs(table, saved)]
+        for place in self._table_stamps.suspects():
+            name, table, saved = self._tables[place]
+            if _differs(table, saved):
+                self._table_stamps.add(place, table)  # found again, until it is put back
+                found.append(name)
+        return found
 
     def _matters(self, space: _Space, name: str, old: Any, new: Any) -> bool:
         if old is _ABSENT:  # only if it hides something

@@ -36,9 +36,12 @@ class Stamps:
         self._unknowable: dict[Hashable, None] = {}
 
     def add(self, tag: Hashable, thing: Any) -> None:
-        """Of a dict its items are followed, of a function its parts, and of the rest the class."""
+        """Of a dict its items are followed, of a function its parts, and of the rest the class.
+
+        A list or a set keeps its items elsewhere, so it is always a suspect.
+        """
         kind = type(thing)
-        if kind is dict and not DICTS_HAVE_VERSIONS:
+        if kind is list or kind is set or (kind is dict and not DICTS_HAVE_VERSIONS):
             self._unknowable[tag] = None
             return
         place = self._places.setdefault(id(thing), len(self._things))
