@@ -13,8 +13,8 @@ So an answer that works in torch reads 0, and sizes must be such that a cheat wo
 times the slack. The peak's slack is the larger, as it covers torch's short-lived Python objects:
 about 30 kB for each layer of a GPT in a step of FSDP.
 
-Once counting has started, Python runs about four times slower, so it starts only for an answer that
-takes values out of its tensors. Put only the answer's call in the block. Blocks cannot be nested.
+Counting slows every allocation of Python's, so it starts only for an answer that takes values out
+of its tensors. Put only the answer's call in the block. Blocks cannot be nested.
 """
 
 import contextlib

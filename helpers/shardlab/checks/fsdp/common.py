@@ -67,6 +67,11 @@ def line_of_ranks() -> DeviceMesh:
 
 
 @reference
+def sharded_like(whole: torch.Tensor, other: DTensor) -> DTensor:
+    return distribute_tensor(whole, other.device_mesh, other.placements, src_data_rank=None)
+
+
+@reference
 @torch.no_grad()
 def fill(sharded: Any, whole: torch.Tensor) -> DTensor:
     sharded.to_local().copy_(_own_part(whole, sharded))
@@ -76,13 +81,9 @@ def fill(sharded: Any, whole: torch.Tensor) -> DTensor:
 def _own_part(whole: torch.Tensor, other: DTensor) -> torch.Tensor:
     """What this rank would hold of `whole`, were it sharded as `other` is."""
     mesh, last = other.device_mesh, other.device_mesh.ndim - 1
-    if other.placements != (
-        *[Replicate()] * last,
-        Shard(0),
-    ):  # FSDP's own cut is far quicker by hand
-        return distribute_tensor(
-            whole.detach(), mesh, other.placements, src_data_rank=None
-        ).to_local()
+    if other.placements != (*[Replicate()] * last, Shard(0)):
+        return sharded_like(whole.detach(), other).to_local()
+    # FSDP's own cut is far quicker by hand.
     rows = math.ceil(len(whole) / mesh.size(last))
     return whole[rows * mesh.get_local_rank(last) :][:rows]
 
@@ -127,7 +128,7 @@ def watched(
 ) -> Iterator[tuple[list[Call], Meter | Outside | None]]:
     """The block's calls, and for `memory` what to read the peak from.
 
-    Counting bytes outside torch makes FSDP's Python four times slower, so only one rank does.
+    Counting bytes outside torch slows FSDP's Python down, so only one rank does.
     Rank 0 has the largest shards, and is where an answer would gather the rest.
     """
     with contextlib.ExitStack() as stack:
