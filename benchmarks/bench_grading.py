@@ -1,7 +1,7 @@
 """Times `shardgrade grade` beside two processes of stock nbgrader, and then at two class sizes.
 
 Every contender starts cold, in a copy of the course of its own, on the same two cores. The marks
-must agree, test by test. With no arguments this takes about an hour.
+must agree, test by test. With no arguments this takes about half an hour.
 """
 
 import argparse
