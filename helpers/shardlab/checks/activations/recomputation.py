@@ -14,6 +14,7 @@ from shardlab.checks.core import require, require_close, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import reference, require_own
+from shardlab.checks.references import seeded
 from shardlab.meters.memory import MemoryLog
 from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storage_tracker import StorageTracker
@@ -92,8 +93,7 @@ def check_recompute_values(
 ) -> None:
     """`order` numbers the modules of a chain, so (0, 1, 0) uses one of them twice."""
     require_own("recompute", recompute)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(sum(shape))
+    with seeded(sum(shape)):
         modules = {number: _mlp(shape[-1], 11, dropout) for number in order}
         chain = nn.ModuleList(modules[number] for number in order)
         next(chain.parameters()).requires_grad_(not frozen)
@@ -120,8 +120,7 @@ def check_recompute_memory(
     limits: RecomputeLimits = _RELEASED,
 ) -> None:
     require_own("recompute", recompute)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(tokens)
+    with seeded(tokens):
         chain = [_mlp(width, 32 * width) for _ in range(limits.chain)]
         x = torch.randn(tokens, width, dtype=torch.float64)
         # An answer that trains nothing unless x requires a gradient loses the marks for values.

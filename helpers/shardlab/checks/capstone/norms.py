@@ -16,6 +16,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.core import on_ranks, require, show
 from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.references import seeded
 from shardlab.model import MLP
 
 NAMES = ("pipeline", "data", "tensor")
@@ -69,8 +70,7 @@ def check_norm(
 ) -> None:
     """Each weight is moved to its gradient, so the whole is known without a backward pass."""
     require_own("gradient_norm", gradient_norm)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed + fresh_seed())
+    with seeded(seed + fresh_seed()):
         stages = nn.ModuleList(_stage(index) for index in range(degrees[0]))
     trained = [p.detach().flatten() for p in stages.parameters() if p.requires_grad]
     expected = torch.cat(trained).norm().item()

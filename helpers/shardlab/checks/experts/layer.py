@@ -17,6 +17,7 @@ from shardlab.checks.experts.moe import MoE, random_rows, stretch
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
 from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.references import seeded
 from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.torch_private import FUNCTIONAL_COLLECTIVES, flop_counter
@@ -51,8 +52,7 @@ class Case:
     seed: int = 0  # of all that has no say in the routing; a check draws its own
 
     def moe(self) -> MoE:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.experts + self.k)
+        with seeded(self.experts + self.k):
             moe = MoE(self.width, self.hidden, self.experts, self.k).double()
         with torch.no_grad():
             moe.router.weight[list(self.favourites), 0] += 5
