@@ -33,12 +33,14 @@ SMOOTH_SPIKE = 100  # far above any value that is drawn
 
 
 def _everyones(shape: Shape, dtype: torch.dtype, seed: int) -> torch.Tensor:
-    """Every rank's argument, stacked. The integers are too long to survive a float64."""
+    """Every rank's argument, stacked. No integer survives a float64, and nor does a sum of them."""
     size = (dist.get_world_size(), *shape)
     generator = torch.Generator().manual_seed(seed + math.prod(size))
     if dtype.is_floating_point:
         return torch.randn(size, generator=generator, dtype=dtype)
-    return torch.randint(-(2**58), 2**58, size, generator=generator, dtype=dtype)
+    signs = torch.randint(2, size, generator=generator, dtype=dtype) * 2 - 1
+    exact = signs * torch.randint(2**52, 2**53, size, generator=generator, dtype=dtype)
+    return exact * 32 + 1  # at this size, float64s are 32 apart
 
 
 def _each_case(name: str, check: Check, shapes: Shapes, dtypes: Dtypes) -> None:
