@@ -8,6 +8,8 @@ from unittest import mock
 import pytest
 from nbval.kernel import RunningKernel
 
+pytest_plugins = ["no_ports"]
+
 ROOT = Path(__file__).parent
 STUDENTS_FOLDERS = ("work", "submitted", "autograded", "feedback")
 TIERS = ("stress", "browser", "notebooks", "ranks", "no_ranks")

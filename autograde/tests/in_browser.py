@@ -3,6 +3,9 @@
 import contextlib
 import json
 import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tiny_course import wait_until, with_bin
@@ -25,12 +28,16 @@ def quiet_lab(scratch):
 @contextlib.contextmanager
 def jupyter(command, cwd, scratch):
     """The address and token of the server that `command` starts."""
-    folders = {f"JUPYTER_{kind}_DIR": str(scratch) for kind in ("RUNTIME", "CONFIG", "DATA")}
+    runtime = tempfile.TemporaryDirectory()  # `scratch` may be too long a path for a socket
+    folders = {f"JUPYTER_{kind}_DIR": str(scratch) for kind in ("CONFIG", "DATA")}
+    environment = with_bin() | folders | {"JUPYTER_RUNTIME_DIR": runtime.name}
     options = ["--ip=127.0.0.1", "--port=0", "--no-browser", "--ServerApp.allow_root=True"]
-    with subprocess.Popen([*command, *options], cwd=cwd, env=with_bin() | folders) as server:
+    if sys.platform == "linux":  # or another worker's ranks could take a kernel's port
+        options.append("--KernelManager.transport=ipc")
+    with runtime, subprocess.Popen([*command, *options], cwd=cwd, env=environment) as server:
         try:
-            wait_until(lambda: list(scratch.glob("jpserver-*-open.html")))
-            details = json.loads(next(scratch.glob("jpserver-*.json")).read_text())
+            wait_until(lambda: list(Path(runtime.name).glob("jpserver-*-open.html")))
+            details = json.loads(next(Path(runtime.name).glob("jpserver-*.json")).read_text())
             yield details["url"], details["token"]
         finally:
             server.terminate()

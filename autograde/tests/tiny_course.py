@@ -20,6 +20,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
 from shardgrade.cli import main
+from shardlab.self_marking.clean_kernel import kernel_address
 
 FULL = 7  # automatic marks: 3 for `double` and 4 for `mean`. The written answer is worth 2 more.
 RIGHT = {
@@ -198,6 +199,7 @@ class TinyCourse:
 
     def nbgrader(self, *arguments):
         command = [sys.executable, "-m", "nbgrader", *arguments]
+        command += [f"--KernelManager.{name}={value}" for name, value in kernel_address().items()]
         done = subprocess.run(
             command, cwd=self.root, env=with_bin(), capture_output=True, text=True
         )

@@ -56,6 +56,10 @@ class ForkedKernel:
         ours.recv()  # or jupyter_client would take our process group for the kernel's
         self.pid, self.kill = self._process.pid, self._process.kill
 
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
     def poll(self):
         return self._process.exitcode
 

@@ -45,6 +45,7 @@ def test_an_installed_course_hands_out_lessons_that_run_and_grades_work(origin, 
         pytest.skip("This is not a git checkout")
     commands = install(what, tmp_path / "environment")
     run(commands / "shardlab", "start", "work", "--no-open", cwd=tmp_path)
+    shutil.copy(ROOT / "helpers/tests/no_ports.py", tmp_path / "work/lessons/conftest.py")
     nbval = [commands / "python", "-m", "pytest", "--nbval-lax", "--nbval-current-env"]
     assert " passed" in run(*nbval, "00-start-here.ipynb", cwd=tmp_path / "work" / "lessons")
 

@@ -42,7 +42,7 @@ def test_outputs_hold_no_path_no_stderr_and_no_figure_without_alt_text(lesson):
 
 @pytest.fixture
 def small_course(tmp_path):
-    for name in "conftest.py", "nbval.cfg", "pyproject.toml":
+    for name in "conftest.py", "nbval.cfg", "pyproject.toml", "helpers/tests/no_ports.py":
         shutil.copy(ROOT / name, tmp_path)
     return tmp_path
 

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import queue
+import secrets
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -59,13 +61,25 @@ class CleanKernel:
         raise TimeoutError
 
 
+def kernel_address() -> dict[str, str]:
+    """Options for a `KernelManager` that needs no TCP port, where sockets have abstract names.
+
+    Jupyter picks free ports some time before the kernel binds them. If anyone's ranks take one
+    in between, the kernel dies.
+    """
+    if sys.platform != "linux":
+        return {}
+    return {"transport": "ipc", "ip": f"@shardlab-{secrets.token_hex(8)}"}
+
+
 @contextlib.contextmanager
 def clean_kernel() -> Iterator[CleanKernel]:
     """Raises RuntimeError or OSError if it does not start."""
     with contextlib.ExitStack() as stack:
         folder = tempfile.TemporaryDirectory(prefix="shardlab-check-", ignore_cleanup_errors=True)
         # With no folders to look in, "python3" is this interpreter, and not one that is registered.
-        manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        specs = KernelSpecManager(kernel_dirs=[])
+        manager = KernelManager(kernel_spec_manager=specs, **kernel_address())
         manager.start_kernel(
             cwd=stack.enter_context(folder),
             env=os.environ | _NO_INSTALLS,

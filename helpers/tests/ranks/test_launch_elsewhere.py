@@ -57,10 +57,17 @@ launch(lambda: dist.barrier() if dist.get_rank() != 3 else {}["the cause"])
 """
 
 
-def test_under_two_torchrun_agents_launch_joins_the_job(tmp_path):
+@pytest.fixture
+def port():
+    """Stays bound, so that no other test's ranks are given it. torchrun can still listen on it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_under_two_torchrun_agents_launch_joins_the_job(tmp_path, port):
     (tmp_path / "script.py").write_text(SCRIPT)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

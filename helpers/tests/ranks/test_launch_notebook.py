@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from jupyter_client.manager import start_new_kernel
+from nbval.kernel import CURRENT_ENV_KERNEL_NAME, start_new_kernel
 
 from shardlab.ranks import starter
 from shardlab.ranks.reporter import LOOK_EVERY
@@ -57,7 +57,9 @@ class Notebook:
         self.temporary.mkdir(parents=True)
         self.marks.mkdir()
         environment = os.environ | environment | {"TMPDIR": str(self.temporary)}
-        self.manager, self.client = start_new_kernel(env=environment, cwd=str(folder))
+        self.manager, self.client = start_new_kernel(
+            kernel_name=CURRENT_ENV_KERNEL_NAME, env=environment, cwd=str(folder)
+        )
         self.run(SET_UP)
 
     def messages(self, request):
