@@ -1,5 +1,7 @@
 """Runs each answer in autograde/answers/ against its exercise's real test cells."""
 
+import random
+
 import pytest
 from course_files import ANSWERS, ASSIGNMENTS, answers, exercises, points, session_with
 
@@ -15,6 +17,12 @@ def with_verdict(verdict):
     return pytest.mark.parametrize("answer", [a for a in ALL if a.verdict == verdict], ids=str)
 
 
+@pytest.fixture
+def seeded_draws(answer, monkeypatch):
+    """Which of a cell's checks objects first can depend on the draw, and with it the message."""
+    monkeypatch.setattr("secrets.randbits", random.Random(str(answer)).getrandbits)
+
+
 @pytest.mark.parametrize(("assignment", "exercise"), EXERCISES)
 def test_each_exercise_has_two_right_answers_and_five_wrong_ones(assignment, exercise):
     verdicts = [answer.verdict for answer in answers(assignment, exercise)]
@@ -28,7 +36,7 @@ def test_each_file_of_answers_belongs_to_an_exercise():
 
 @pytest.mark.ranks
 @with_verdict("right")
-def test_a_right_answer_gets_full_marks(answer):
+def test_a_right_answer_gets_full_marks(answer, seeded_draws):
     session = session_with(answer)
     for test in exercises(answer.assignment)[answer.exercise]:
         error = session.run(test.id, test.source)
@@ -37,7 +45,7 @@ def test_a_right_answer_gets_full_marks(answer):
 
 @pytest.mark.ranks
 @with_verdict("wrong")
-def test_a_wrong_answer_loses_marks(answer):
+def test_a_wrong_answer_loses_marks(answer, seeded_draws):
     session = session_with(answer)
     tests = {test.id: test for test in exercises(answer.assignment)[answer.exercise]}
 
@@ -57,7 +65,7 @@ def test_a_wrong_answer_loses_marks(answer):
 
 @pytest.mark.stress
 @pytest.mark.parametrize("answer", ALL, ids=str)
-def test_an_answer_gets_the_same_verdicts_on_ranks_that_have_been_used(answer, kept_ranks):
+def test_an_answer_gets_the_same_verdicts_with_new_draws_on_used_ranks(answer, kept_ranks):
     session = session_with(answer)
     lost, passed = (answer.notes.get(note, "").split() for note in ("loses", "keeps"))
     for test in exercises(answer.assignment)[answer.exercise]:
