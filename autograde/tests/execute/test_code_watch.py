@@ -1,4 +1,7 @@
-"""A constant of the checks can be changed in place, with no name bound anew."""
+"""The watch finds each way to change a module of checks, and can undo it."""
+
+import sys
+from types import ModuleType
 
 import pytest
 
@@ -25,3 +28,31 @@ def test_a_changed_table_is_found_until_it_is_put_back(table, change):
     limits.clear()
     (limits.extend if isinstance(limits, list) else limits.update)(original)
     assert watch.find() == []
+
+
+MODULE = """\
+def require(value, tolerance=0.1, *, strict=True):
+    return value, tolerance, strict, abs(-1)
+"""
+EDITS = {
+    "require = print": "checks.require",
+    "del require": "checks.require",
+    "abs = lambda _: 0": "checks.abs",
+    "require.__code__ = (lambda *_, **__: None).__code__": "the code of require",
+    "require.__defaults__ = (9,)": "the code of require",
+    "require.__defaults__ = None": "the code of require",
+    "require.__kwdefaults__ = {'strict': False}": "the code of require",
+}
+
+
+@pytest.mark.parametrize(("edit", "name"), EDITS.items())
+def test_a_change_to_a_module_with_only_one_function_is_found_and_undone(edit, name, monkeypatch):
+    module, watch = ModuleType("checks"), CodeWatch()
+    monkeypatch.setitem(sys.modules, "checks", module)
+    exec(MODULE, vars(module))
+    watch.add_course([module])
+    assert watch.find() == []
+    exec(edit, vars(module))
+    assert watch.find(should_undo=lambda _: True) == [name]
+    assert watch.find() == []
+    assert module.require(1) == (1, 0.1, True, 1)
