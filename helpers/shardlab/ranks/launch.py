@@ -105,6 +105,8 @@ def _run_as_if_new(
 ) -> list[bytes]:
     """A fork is quick, but a new interpreter takes seconds, so those are used again if clean."""
     run = functools.partial(run_ranks, payloads, timeout, device, watch, known_as=known_as)
+    if pool.serves_a_grader and device == "cpu" and watch and not len(pool):
+        return run(keep=Keep.FOR_CHECKS)  # these are new ranks, and the checks can then use them
     if device != "cpu" or start_method(device) == "fork" or pool.serves_a_grader:
         return run()
     on_used = not mentions(payloads[0], NEED_NEW_PROCESSES)

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from shardlab import DeadlockError, MismatchError, RankError, launch
+from shardlab import DeadlockError, MismatchError, RankError, launch, simulate
 from shardlab.checks import on_ranks
 from shardlab.ranks import kept, starter
 from shardlab.ranks.notebook_side import pool
@@ -48,6 +48,23 @@ def test_a_launch_and_an_instructors_own_check_still_get_new_processes():
     pids = run(os.getpid)
     others = launch(os.getpid, world_size=2) + on_ranks("one", os.getpid, world_size=2)
     assert len({*pids, *others}) == 6
+
+
+def test_the_checks_take_over_the_ranks_of_a_launch_if_none_were_waiting():
+    first, second = launch(os.getpid, world_size=2), launch(os.getpid, world_size=2)
+    assert not set(first) & set(second)
+    assert not any(map(psutil.pid_exists, second))
+    assert run(os.getpid) == first
+
+
+def test_what_a_students_own_launch_leaves_unnoticed_cannot_fail_a_right_answer():
+    launch(in_a_cell("torch.unnoticed = 1"), world_size=2)
+    assert run(in_a_cell("assert not hasattr(torch, 'unnoticed')")) == [None, None]
+
+
+def test_the_checks_never_take_over_a_rank_that_was_simulated():
+    [simulated] = simulate(os.getpid, world_size=2).values()
+    assert simulated not in run(os.getpid)
 
 
 @needs_a_server
