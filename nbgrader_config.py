@@ -28,8 +28,8 @@ c.GenerateAssignment.preprocessors.append("shardgrade.nbgrader_hooks.ClearUnused
 c.Shardgrade.requirements = ["--extra-index-url https://download.pytorch.org/whl/cpu"]
 
 # torch is imported once for the whole class, and each submission gets its own rank server.
-c.Shardgrade.preload = ["shardlab.ranks.server:preload"]
-c.Shardgrade.preload_if_used = ["shardlab.plots"]
+c.Shardgrade.preload = ["shardlab.ranks.server:preload_launcher"]
+c.Shardgrade.preload_if_used = ["shardlab.checks.*", "shardlab.plots"]
 c.Shardgrade.before_kernel = ["shardlab.ranks.starter:fork_server"]
 # The checks of one submission share ranks. Without this line, each launch forks its own.
 c.Shardgrade.before_kernel += ["shardlab.ranks.kept:keep_ranks"]

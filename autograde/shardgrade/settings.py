@@ -22,7 +22,7 @@ class Shardgrade(Configurable):
     """The `c.Shardgrade` section."""
 
     preload = List(Unicode(), help="'module' or 'module:function', run once for the whole class")
-    preload_if_used = List(Unicode(), help="Modules to preload if the assignment imports them")
+    preload_if_used = List(Unicode(), help="Modules, or patterns, to preload if imported")
     before_kernel = List(Unicode(), help="'module:function', run in each sandbox before any cell")
     readable = List(Unicode(), help="Further paths that submissions may read")
     environment = Dict(Unicode(), help="Further environment variables for submissions")

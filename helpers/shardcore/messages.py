@@ -1,6 +1,7 @@
 """What goes into a sandbox, and what comes out. All of it can be pickled and sent to a worker."""
 
 import enum
+import fnmatch
 import math
 import re
 from dataclasses import dataclass, field
@@ -39,6 +40,11 @@ class SandboxConfig:
     environment: tuple[tuple[str, str], ...] = ()
     ignored_stderr: str = ""  # nbgrader's IgnorePattern
     preload_if_used: tuple[str, ...] = ()
+
+    def preloaded_for(self, job: "NotebookJob") -> list[str]:
+        """What the instructor's cells import, as far as `preload_if_used` covers it."""
+        matches = (fnmatch.filter(job.trust.modules, each) for each in self.preload_if_used)
+        return sorted(set().union(*matches))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import psutil
 from shardcore.kernel import serving
 from shardcore.kernel.code_watch import CodeWatch
 from shardcore.messages import Limits
+from shardcore.processes import offer_to_the_oom_killer
 from shardcore.wire import Channels
 from shardgrade.execute import linux
 
@@ -51,8 +52,7 @@ def _limit(limits: Limits, disk_bytes: int) -> None:
         resource.RLIMIT_DATA: psutil.Process().memory_info().data + 2 * limits.memory_bytes,
         resource.RLIMIT_NPROC: others + limits.processes,
     }
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    offer_to_the_oom_killer()
     for kind, value in wanted.items():
         with contextlib.suppress(ValueError):  # the limit is lower already
             resource.setrlimit(kind, (value, value))

@@ -1,6 +1,5 @@
 """The Linux calls that Python 3.11 does not wrap."""
 
-import contextlib
 import ctypes
 import fcntl
 import os
@@ -73,17 +72,6 @@ def drop_capabilities() -> None:
     version_3 = 0x20080522
     prctl(PR_SET_NO_NEW_PRIVS, 1)  # nor can running a program win them back
     _call("capset", struct.pack("Ii", version_3, 0), bytes(24))
-
-
-def use_huge_pages() -> None:
-    """Move this process's heap to 2 MB pages where possible. A fork then has less to copy."""
-    collapse = 25
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        span, permissions, _, _, _, *name = line.split()
-        if permissions == "rw-p" and name in ([], ["[heap]"]):
-            start, end = (int(address, 16) for address in span.split("-"))
-            with contextlib.suppress(OSError):
-                _call("madvise", start, end - start, collapse)
 
 
 def landlock(readable: Iterable[Path], writable: Iterable[Path]) -> None:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from shardcore.messages import NotebookJob, SandboxConfig
+from shardcore.processes import in_background
 from shardcore.running.runner import Kernels, Outcomes, Runner
 from shardcore.running.spawner import Spawner
 from shardgrade.execute.zygote_client import ZygoteClient
@@ -56,7 +57,7 @@ class LocalPool:
                     future.set_exception(error)
 
         # A ThreadPoolExecutor would make Ctrl-C wait for every looping cell.
-        threading.Thread(target=work, daemon=True).start()
+        in_background(work)
         return future
 
     def close(self) -> None:

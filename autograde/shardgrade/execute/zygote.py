@@ -1,7 +1,6 @@
 """The warm process that every sandbox is forked from. It holds libraries, and no course data."""
 
 import gc
-import importlib
 import os
 import pickle
 import signal
@@ -9,11 +8,13 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
-from shardcore.kernel.preloading import preload
+from shardcore.kernel.code_watch import CodeWatch
+from shardcore.kernel.preloading import load_and_watch, preload
 from shardcore.messages import SandboxConfig
+from shardcore.processes import use_huge_pages
 from shardcore.wire import Channels, Report
 from shardgrade.execute import confinement, forked_kernel, linux, visibility, watchdog
 
@@ -22,13 +23,18 @@ def main() -> None:
     """Read a SandboxConfig from stdin, then make a sandbox for each request on the socket."""
     requests = socket.socket(fileno=int(sys.argv[1]))
     recipe: SandboxConfig = pickle.load(sys.stdin.buffer)
-    hooks, watch = preload(recipe.preload, recipe.before_kernel)
+    hooks = preload(recipe)
     visible, aliases = visibility.visible_paths(recipe), visibility.aliases(recipe)
-    gc.freeze()  # a collection in a child would otherwise copy every page that holds an object
-    linux.use_huge_pages()
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)  # a container may have nobody else to reap
 
-    def start_sandbox(channels: Channels, scratch: Path, disk_bytes: int) -> None:
+    @lru_cache(maxsize=1)
+    def get_ready(imported: tuple[str, ...]) -> CodeWatch:
+        watch = load_and_watch(recipe, imported)
+        gc.freeze()  # a collection in a child would otherwise copy every page that holds an object
+        use_huge_pages()
+        return watch
+
+    def start_sandbox(channels: Channels, watch: CodeWatch, scratch: Path, disk_bytes: int) -> None:
         requests.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setsid()
@@ -55,11 +61,9 @@ def main() -> None:
         request, descriptors, _, _ = socket.recv_fds(requests, 8192, len(Channels._fields))
         if not request:
             os._exit(0)  # the grader has gone, and torch takes a second to shut down politely
-        modules, *arguments = pickle.loads(request)
-        for name in (each for each in modules if each not in sys.modules):
-            importlib.import_module(name)
-            gc.freeze()
-        _fork(partial(start_sandbox, Channels(*descriptors), *arguments))
+        imported, *arguments = pickle.loads(request)
+        watch = get_ready(tuple(imported))
+        _fork(partial(start_sandbox, Channels(*descriptors), watch, *arguments))
         for descriptor in descriptors:
             os.close(descriptor)
         requests.send(b".")

@@ -99,8 +99,7 @@ class ZygoteClient:
             room = self.recipe.limits.disk_bytes + sum(
                 len(data) + 4096 for data in job.files.values()
             )
-            wanted = [name for name in self.recipe.preload_if_used if name in job.trust.modules]
-            self._request(link, wanted, scratch, room)
+            self._request(link, self.recipe.preloaded_for(job), scratch, room)
             sandbox.load(job)
             yield sandbox
 

@@ -168,6 +168,19 @@ def test_an_optional_module_is_preloaded_if_the_instructor_imports_it_but_not_fo
     assert tiny.printed("ada", "double").strip() == "{'wave'}"
 
 
+def test_a_pattern_preloads_the_modules_that_the_instructor_imports_however_that_is_written(tiny):
+    tiny.configure("c.Shardgrade.preload_if_used = ['wsgiref.*']")
+    source = source_notebook()
+    imports = "\nfrom wsgiref import util\nfrom wsgiref.headers import Headers"
+    unused = "\ndef never_called():\n    from wsgiref import no_such_module"
+    find(source, "mean-both")["source"] += imports + unused
+    tiny.write_source(source)
+    look = "import sys\nprint(sorted(name for name in sys.modules if 'wsgiref.' in name))\n"
+    tiny.submit("ada", tiny.work(double=look + RIGHT["double"]))
+    assert outcome(tiny.grade()["ada"]) == ("graded", FULL)
+    assert tiny.printed("ada", "double").strip() == "['wsgiref.headers', 'wsgiref.util']"
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [("preload = ['no_such_module']", "no_such_module"), ("before_kernel = ['os:kill']", "kill")],

@@ -14,6 +14,7 @@ ENTRY_POINTS = (
     "shardlab.cli:main",
     "shardlab.ranks.kept:keep_ranks",
     "shardlab.ranks.server:preload",
+    "shardlab.ranks.server:preload_launcher",
     "shardlab.ranks.starter:fork_server",
 )
 

@@ -18,8 +18,8 @@ from typing import IO, Any, NoReturn
 import psutil
 
 from shardcore.kernel import serving
-from shardcore.kernel.preloading import preload
-from shardcore.messages import SandboxConfig
+from shardcore.kernel.preloading import load_and_watch, preload
+from shardcore.processes import signal_main_thread
 from shardcore.wire import INTERRUPT, REPLIED, REPLY_FILE
 
 
@@ -43,8 +43,9 @@ def main() -> NoReturn:
         for output in outputs:
             os.write(output, REPLIED)
 
-    recipe: SandboxConfig = pickle.load(pipe)
-    serving.serve(receive, reply, scratch, *preload(recipe.preload, recipe.before_kernel))
+    recipe, imported = pickle.load(pipe)
+    hooks = preload(recipe)
+    serving.serve(receive, reply, scratch, hooks, load_and_watch(recipe, imported))
     os._exit(0)
 
 
@@ -54,10 +55,8 @@ def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[Any]) -> NoReturn:
         while True:
             if (request := pickle.load(pipe)) != INTERRUPT:
                 requests.put(request)
-            elif sys.platform == "win32":
-                signal.raise_signal(signal.SIGINT)
-            else:  # sent to any other thread, it would not end a sleep
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            else:
+                signal_main_thread(signal.SIGINT)
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             process.kill()

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
 from shardcore.messages import NoIsolation, NotebookJob, SandboxConfig
+from shardcore.processes import in_background
 from shardcore.running.environment import kernel_environment
 from shardcore.running.footprint import Footprint
 from shardcore.running.pressure import WaitMeter
@@ -45,9 +45,8 @@ class Spawner:
             self._open.add(stack)
             stack.callback(self._open.discard, stack)
             folder = tempfile.TemporaryDirectory("", "shardgrade-", ignore_cleanup_errors=True)
-            used = (name for name in self.recipe.preload_if_used if name in job.trust.modules)
-            recipe = replace(self.recipe, preload=(*self.recipe.preload, *used))
-            link = PipeLink(recipe, Path(stack.enter_context(folder)))
+            scratch = Path(stack.enter_context(folder))
+            link = PipeLink(self.recipe, self.recipe.preloaded_for(job), scratch)
             stack.callback(link.close)
             sandbox = Sandbox(link)
             sandbox.load(job)
@@ -61,7 +60,7 @@ class Spawner:
 class PipeLink:
     """Windows cannot wait on several pipes at once, so each has a thread."""
 
-    def __init__(self, recipe: SandboxConfig, scratch: Path) -> None:
+    def __init__(self, recipe: SandboxConfig, imported: list[str], scratch: Path) -> None:
         self._reply, self._memory_bytes = scratch / REPLY_FILE, recipe.limits.memory_bytes
         self._kernel = subprocess.Popen(
             [sys.executable, "-P", "-c", KERNEL, str(scratch)],
@@ -78,12 +77,12 @@ class PipeLink:
         self._marked: set[End] = set()
         self._unwanted = threading.Event()
         self._readers = [
-            _background(self._read, End.STDOUT, self._kernel.stdout),
-            _background(self._read, End.STDERR, self._kernel.stderr),
+            in_background(self._read, End.STDOUT, self._kernel.stdout),
+            in_background(self._read, End.STDERR, self._kernel.stderr),
         ]
-        _background(self._write, self._kernel.stdin)
-        self._watchdog = _background(self._watch)
-        self.send(recipe, None)
+        in_background(self._write, self._kernel.stdin)
+        self._watchdog = in_background(self._watch)
+        self.send((recipe, imported), None)
 
     def send(self, request: object, seconds: float | None) -> None:
         self._requests.put(pickle.dumps(request))
@@ -175,9 +174,3 @@ def split_at_marks(chunks: Iterator[bytes]) -> Iterator[bytes]:
         pieces = [piece for part in parts for piece in (part, REPLIED)]
         yield from filter(None, [*pieces, rest.removesuffix(held)])
     yield from filter(None, [held])
-
-
-def _background(target: Callable[..., None], *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=target, args=args, daemon=True)
-    thread.start()
-    return thread

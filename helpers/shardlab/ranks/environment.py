@@ -1,13 +1,11 @@
 """The environment that ranks run in."""
 
 import contextlib
-import ctypes
 import functools
 import locale
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -55,13 +53,6 @@ def store_path(folder: str) -> Any:
     return path.encode(locale.getencoding()) if sys.platform == "win32" else path
 
 
-def offer_to_the_oom_killer() -> None:
-    """When memory runs out, Linux should end this process, and not the notebook's."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
-
-
 def remove_openmp_file() -> None:
     """Call this after importing torch, in a process that will be ended by a signal.
 
@@ -81,16 +72,3 @@ def take_turns() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def use_huge_pages() -> None:
-    """Move this process's heap to 2 MB pages, where Linux can. A fork then has less to copy."""
-    if sys.platform != "linux":
-        return
-    madvise, collapse = ctypes.CDLL(None).madvise, 25
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/maps").read_text().splitlines():
-            span, permissions, _, _, _, *name = line.split()
-            if permissions == "rw-p" and name in ([], ["[heap]"]):
-                start, end = (int(address, 16) for address in span.split("-"))
-                madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), collapse)

@@ -13,9 +13,11 @@ import os
 import pkgutil
 import socket
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
-from shardlab.ranks.environment import PRELOAD_ONLY, remove_openmp_file, use_huge_pages
+from shardcore.processes import use_huge_pages
+from shardlab.ranks.environment import PRELOAD_ONLY, remove_openmp_file
 from shardlab.ranks.rank_side import forking, rank
 
 _PRELOAD = (
@@ -27,6 +29,7 @@ _PRELOAD = (
     "torch.distributed.tensor.parallel",
     "torch.testing",
     "torch.utils.serialization",
+    "shardlab.checks",
     "shardlab.meters.timeline",
     "shardlab.model",
     "shardlab.ranks.rank_side.leftovers",
@@ -36,25 +39,45 @@ _PRELOAD = (
 
 @functools.cache
 def preload() -> None:
-    """Import all that a rank is likely to need, once. This starts no thread and no process."""
-    collecting = gc.isenabled()
-    gc.disable()
-    if PRELOAD_ONLY in os.environ:
-        importlib.import_module("shardlab.run.rank_side.preloading").preload_for_script()
-    else:
-        for name in _PRELOAD:
-            importlib.import_module(name)
-        importlib.import_module("shardlab.torch_private").import_lazy_modules()
+    """Import all that a rank is likely to need. This starts no thread and no process."""
+    with _preloading():
+        if PRELOAD_ONLY in os.environ:
+            importlib.import_module("shardlab.run.rank_side.preloading").preload_for_script()
+            return
+        _import_launcher()
         checks = importlib.import_module("shardlab.checks")
         for module in pkgutil.iter_modules(checks.__path__, "shardlab.checks."):
             importlib.import_module(module.name)
-    importlib.import_module("shardlab.calls.tap").tap()  # or each rank would register its operators
-    remove_openmp_file()
-    linecache.clearcache()  # torch has read its own source, which each used rank would have to free
-    gc.freeze()  # or each rank's collector would touch, and so copy, every page of these modules
-    gc.collect()  # empties Python's lists of spare objects, as each rank's meter would
-    if collecting:
-        gc.enable()
+
+
+@functools.cache
+def preload_launcher() -> None:
+    """`preload` without the assignments' checks, for a grader, which needs only one's."""
+    with _preloading():
+        _import_launcher()
+
+
+def _import_launcher() -> None:
+    for name in _PRELOAD:
+        importlib.import_module(name)
+    importlib.import_module("shardlab.torch_private").import_lazy_modules()
+
+
+@contextlib.contextmanager
+def _preloading() -> Iterator[None]:
+    """Import inside this block. Afterwards, the process is ready to be forked."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        importlib.import_module("shardlab.calls.tap").tap()  # or each rank would set it up
+        remove_openmp_file()
+        linecache.clearcache()  # torch has read its source, which a used rank would have to free
+        gc.freeze()  # or each rank's collector would touch, and so copy, every page of the modules
+        gc.collect()  # empties Python's lists of spare objects, as each rank's meter would
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def run_server() -> NoReturn:

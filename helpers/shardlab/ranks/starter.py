@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from shardcore.processes import in_background
 from shardlab.errors import LaunchError
 from shardlab.ranks.descendants import kill_descendants
 from shardlab.ranks.environment import rank_environment
@@ -99,7 +100,7 @@ def _spawn_rank(device: str) -> RankProcess:
             kill_descendants(child.pid)
             child.kill()
 
-    threading.Thread(target=collect_exit, daemon=True).start()
+    in_background(collect_exit)
     assert child.stdin and child.stdout and child.stderr
     return RankProcess(child.stdin, child.stdout, child.stderr, exit_code, kill, "spawn")
 
@@ -129,7 +130,7 @@ def _fork_rank() -> RankProcess:
     finally:
         for fd in fds:
             os.close(fd)
-    threading.Thread(target=collect_exit, daemon=True).start()
+    in_background(collect_exit)
     return process
 
 
@@ -155,7 +156,7 @@ class _ServerLink:
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
                     )
-                threading.Thread(target=process.wait, daemon=True).start()
+                in_background(process.wait)
                 self._control = ours
             return self._control
 

@@ -5,11 +5,11 @@ import dataclasses
 import logging
 import os
 import queue
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from shardcore.processes import in_background
 from shardlab.errors import LaunchError, MachineError, RankError
 from shardlab.ranks.notebook_side.console import Console
 from shardlab.ranks.notebook_side.diagnosis import diagnose, timed_out
@@ -71,9 +71,9 @@ class Supervisor:
         self._since: dict[str, tuple[Any, float]] = {}
         self._readers = []
         for rank in self._launch.ranks:
-            _background(self._begin, rank, payloads[rank])
-            _background(self._read_reports, rank)
-            self._readers.append(_background(self._read_output, rank))
+            in_background(self._begin, rank, payloads[rank])
+            in_background(self._read_reports, rank)
+            self._readers.append(in_background(self._read_output, rank))
 
     def _begin(self, rank: int, payload: bytes) -> None:
         self._order(rank, dataclasses.replace(self._spec, rank=rank))
@@ -232,9 +232,3 @@ class Supervisor:
         note = self._launch.message_order.note()
         if note and all_returned and self._spec.device == "cpu":
             print(note, flush=True)
-
-
-def _background(target: Callable[..., None], *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=target, args=args, daemon=True)
-    thread.start()
-    return thread

@@ -11,15 +11,15 @@ import pickle
 import queue
 import random
 import shutil
-import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from shardcore.processes import in_background, offer_to_the_oom_killer, signal_main_thread
 from shardlab.ranks.descendants import kill_descendants
-from shardlab.ranks.environment import offer_to_the_oom_killer, remove_openmp_file, store_path
+from shardlab.ranks.environment import remove_openmp_file, store_path
 from shardlab.ranks.post_mortem import copy_frames
 from shardlab.ranks.protocol import (
     END_OF_OUTPUT,
@@ -62,7 +62,7 @@ class Pipes:
         sys.stdout = sys.stderr = open(  # noqa: SIM115
             1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
         )
-        threading.Thread(target=self._follow_orders, args=(orders_fd,), daemon=True).start()
+        in_background(self._follow_orders, orders_fd)
 
     def send(self, report: Report) -> None:
         with self._lock, contextlib.suppress(OSError):  # the notebook is gone, which ends the rank
@@ -82,7 +82,7 @@ class Pipes:
                 if isinstance(order, Command):
                     self.commands.put(order.line)
                 elif isinstance(order, Signal):
-                    _signal_main_thread(order.number)
+                    signal_main_thread(order.number)
                 elif isinstance(order, RankSpec):
                     folder = order.folder
                     self.orders.put((order, read_bytes(orders)))
@@ -92,13 +92,6 @@ class Pipes:
         remove_openmp_file()
         kill_descendants(os.getpid())
         os._exit(1)
-
-
-def _signal_main_thread(number: int) -> None:
-    if sys.platform == "win32":
-        signal.raise_signal(number)
-    else:  # a signal to any other thread would not end a `time.sleep`
-        signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def _open_null_as(mode: int, *fds: int) -> None:

@@ -25,8 +25,8 @@ def course_recipe() -> SandboxConfig:
     return SandboxConfig(
         Limits(CELL_SECONDS[method], memory, disk_bytes=10**9, processes=512),
         isolated=False,
-        preload=("shardlab.ranks.server:preload",),
-        preload_if_used=("shardlab.plots",),
+        preload=("shardlab.ranks.server:preload_launcher",),
+        preload_if_used=("shardlab.checks.*", "shardlab.plots"),
         before_kernel=("shardlab.ranks.starter:fork_server", "shardlab.ranks.kept:keep_ranks"),
         environment=tuple(each for each in os.environ.items() if each[0] == "SHARDLAB_START"),
         ignored_stderr="(?s).+",
