@@ -56,6 +56,11 @@ def payload(operator: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
     return tensors_in(arguments.get(OPERATORS.get(operator, ("", ""))[1]))
 
 
+def tensors_on_side(side: str, arguments: dict[str, Any]) -> list[torch.Tensor]:
+    """The tensors on the "input" or the "output" side. A call that works in place has neither."""
+    return tensors_in([value for name, value in arguments.items() if name.startswith(side)])
+
+
 def read_and_filled(call: Call, arguments: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The names of the arguments that the call only reads, and of those that it writes."""
     if call.op == "send" or (call.op == "broadcast" and call.peer == call.rank):
@@ -74,6 +79,7 @@ def describe(operator: str, arguments: dict[str, Any], serial: int, site: Site |
     tensors = payload(operator, arguments)
     sizes = tuple(tensor.numel() for tensor in tensors)
     nbytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+    whole_bytes = nbytes * (len(ranks) if op in ("all_gather", "gather", "scatter") else 1)
     peer = _peer(arguments, ranks)
     expects: tuple[int, ...] = ()
 
@@ -89,18 +95,16 @@ def describe(operator: str, arguments: dict[str, Any], serial: int, site: Site |
     elif op == "scatter" and rank == peer:
         sends = tuple((to, nbytes) for to in ranks)
     elif op in (*IN_PLACE, "all_gather", "reduce_scatter"):
-        sends = ring_sends(
-            op, nbytes * (len(ranks) if op == "all_gather" else 1), rank, ranks, peer
-        )
+        sends = ring_sends(op, whole_bytes, rank, ranks, peer)
 
     reduce_op = arguments.get("reduce_op")
-    scrambled = op in IN_PLACE and not tensors[0].is_sparse and not tensors[0].is_contiguous()
+    is_strided = op in IN_PLACE and not tensors[0].is_sparse and not tensors[0].is_contiguous()
     return Call(
         op=op,
         rank=rank,
         group=group.group_name,
         ranks=ranks,
-        nbytes=nbytes * (len(ranks) if op in ("all_gather", "gather", "scatter") else 1),
+        nbytes=whole_bytes,
         dtype=", ".join(dict.fromkeys(str(t.dtype).removeprefix("torch.") for t in tensors)),
         peer=peer,
         tag=arguments.get("tag", 0),
@@ -109,7 +113,7 @@ def describe(operator: str, arguments: dict[str, Any], serial: int, site: Site |
         sizes=sizes,
         expects=expects,
         form="allgather_" if operator == "_allgather_base_" else operator,  # gloo treats them alike
-        layout=tensors[0].stride() if scrambled else (),
+        layout=tensors[0].stride() if is_strided else (),
         serial=serial,
         site=site,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from shardlab.calls.call import Call
-from shardlab.calls.describe import IN_PLACE, tensors_in
+from shardlab.calls.describe import IN_PLACE, tensors_in, tensors_on_side
 
 
 def guard(call: Call, tensors: list[torch.Tensor], arguments: dict[str, Any]) -> None:
@@ -49,7 +49,7 @@ def _refuse_views(call: Call, arguments: dict[str, Any]) -> None:
 
 
 def _warn_of_shared_outputs(call: Call, arguments: dict[str, Any]) -> None:
-    outputs = tensors_in([value for name, value in arguments.items() if name.startswith("output")])
+    outputs = tensors_on_side("output", arguments)
     starts = [tensor.data_ptr() for tensor in outputs if not tensor.is_sparse and tensor.numel()]
     if len(set(starts)) < len(starts):
         warnings.warn(

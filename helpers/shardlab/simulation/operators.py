@@ -12,7 +12,6 @@ from shardlab.calls.describe import tensors_in
 from shardlab.calls.tap import tap
 from shardlab.calls.unprofiled import unprofiled
 from shardlab.simulation import values
-from shardlab.simulation.notices import warn_once
 from shardlab.simulation.shapes import Shapes
 from shardlab.simulation.stand_ins import StandIns
 from shardlab.torch_private import bare, never_compiled
@@ -39,8 +38,7 @@ class _Operator:
     names: tuple[str, ...]  # of its arguments
     written: tuple[str, ...]
     ignored: int  # how many of its first tensors it does not read
-    by_floats: bool
-    sparse_flag: int  # the place of an argument that asks for a sparse gradient, or past the last
+    by_floats: bool  # whether a float argument can decide the shape of a result
 
 
 def _study(operator: Any) -> _Operator:
@@ -58,14 +56,12 @@ def _study(operator: Any) -> _Operator:
         kind = _Kind.MADE_OF_OTHERS
     else:
         kind = _Kind.LAYOUT if is_layout and "resize" not in name else _Kind.KERNEL
-    names = tuple(each.name for each in schema.arguments)
     return _Operator(
         kind,
-        names,
+        tuple(each.name for each in schema.arguments),
         tuple(a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write),
         ignored=1 if _MAKES_ALIKE.fullmatch(name) or _OVERWRITES.fullmatch(name) else 0,
         by_floats=bool(re.search("range|upsample|pool", name)),
-        sparse_flag=next((i for i, each in enumerate(names) if "sparse" in each), len(names)),
     )
 
 
@@ -114,10 +110,6 @@ class Simulator(torch_private.LeanMode):
                 f'A simulated rank has no "{device.type}" device. Use "cpu" here and in each '
                 "device mesh. `replay` then prices the step on the GPUs that you name."
             )
-        if any(flag is True for flag in args[operator.sparse_flag :][:1]):
-            cure = "Use dense gradients, or run the function with `launch`."
-            need = "The size of a sparse gradient depends on the values of its indices"
-            raise values.UnknownValueError(f"{need}, so it cannot be simulated. {cure}")
         if _is_on_meta(inputs, device):
             return bare(func)(*args, **kwargs)
         given = dict(zip(operator.names, args, strict=False)) | kwargs if operator.written else {}
@@ -138,8 +130,6 @@ class Simulator(torch_private.LeanMode):
         else:
             why = why or values.TOO_LARGE
             result = results.make(inputs, why)
-            if func.overloadpacket.__name__ == "mkldnn_rnn_layer":
-                warn_once("The peak leaves out the large workspace of the CPU's LSTM kernel")
         for tensor in written:
             values.mark(tensor, why)
         return result

@@ -1,6 +1,6 @@
 """Works out the shapes of an operator's results, once for each combination of arguments."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from shardlab import torch_private
 from shardlab.calls.describe import tensors_in
 from shardlab.simulation import values
+from shardlab.simulation.notices import warn_once
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class Shapes:
 
     def of(self, operator: Any, args: Any, kwargs: dict[str, Any], by_floats: bool) -> Results:
         """`by_floats` says whether a float argument can decide a shape, as those of `arange` do."""
-        key = id(operator), _key(args, by_floats), _key(tuple(kwargs.items()), by_floats)
+        arguments = _key(args, by_floats), _key(tuple(kwargs.items()), by_floats)
+        key = id(operator), arguments, torch.get_default_dtype()
         if (results := self._known.get(key)) is None:
             results = self._known[key] = self._ask(operator, args, kwargs)
         return results
@@ -82,10 +84,12 @@ class Shapes:
             args, kwargs = _faked(args), {name: _faked(each) for name, each in kwargs.items()}
             inputs = tensors_in(*args, *kwargs.values())
             before = [_form(each) for each in inputs]
-            result = _on_fakes(operator, args, kwargs)
+            special = _SPECIAL_CASES.get(operator.overloadpacket.__name__)
+            result = special(operator, *args, **kwargs) if special else operator(*args, **kwargs)
         resized = [(i, _form(t)) for i, t in enumerate(inputs) if t.shape != before[i].size]
         made = tensors_in(result)
-        if any(each.layout is not torch.strided for each in made):
+        # Some operators give a dense fake tensor even when they are asked for a sparse one.
+        if {kwargs.get("layout"), *(each.layout for each in made)} - {None, torch.strided}:
             raise NotImplementedError("it makes a sparse tensor")
         return Results(
             _outline(result, {id(each): place for place, each in enumerate(inputs)}),
@@ -94,12 +98,35 @@ class Shapes:
         )
 
 
-def _on_fakes(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if operator.overloadpacket.__name__ != "_grouped_mm":
-        return operator(*args, **kwargs)
-    # Fake tensors accept only bf16 here, as a GPU's kernel does. A CPU rank takes any float.
-    left, right, *rest = args
-    return operator(left.bfloat16(), right.bfloat16(), *rest, **kwargs).to(left.dtype)
+def _in_bf16(operator: Any, left: Any, right: Any, *args: Any, **kwargs: Any) -> Any:
+    """Fake tensors accept only bf16 here, as a GPU's kernel does. A CPU rank takes any float."""
+    return operator(left.bfloat16(), right.bfloat16(), *args, **kwargs).to(left.dtype)
+
+
+def _without_workspace(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    warn_once("The peak can leave out the large workspace of the CPU's LSTM kernel")
+    return operator(*args, **kwargs)
+
+
+def _unless_sparse(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    names = (each.name for each in torch_private.schema_of(operator).arguments)
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if given.get("sparse") or given.get("sparse_grad"):
+        raise values.UnknownValueError(
+            "The size of a sparse gradient depends on the values of its indices, so it cannot be "
+            "simulated. Use dense gradients, or run the function with `launch`."
+        )
+    return operator(*args, **kwargs)
+
+
+# How to call each operator for which fake tensors do not behave as a CPU rank's tensors do.
+_SPECIAL_CASES: dict[str, Callable[..., Any]] = {
+    "_grouped_mm": _in_bf16,
+    "mkldnn_rnn_layer": _without_workspace,
+    "embedding": _unless_sparse,
+    "_embedding_bag": _unless_sparse,
+    "gather": _unless_sparse,
+}
 
 
 def _key(value: Any, by_floats: bool) -> Any:

@@ -3,14 +3,11 @@
 from typing import Any
 
 from shardlab.calls.call import Call
-from shardlab.calls.describe import tensors_in
+from shardlab.calls.describe import tensors_on_side
 
 
 def require_right_sizes(call: Call, arguments: dict[str, Any]) -> None:
-    outputs, inputs = (
-        tensors_in([value for name, value in arguments.items() if name.startswith(side)])
-        for side in ("output", "input")
-    )
+    outputs, inputs = tensors_on_side("output", arguments), tensors_on_side("input", arguments)
     size = len(call.ranks)
     is_root = call.peer == call.rank
     if call.op == "all_gather" or (call.op == "gather" and is_root):

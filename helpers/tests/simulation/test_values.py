@@ -48,6 +48,15 @@ def test_small_tensors_are_really_computed():
     assert simulate(count, world_size=8) == {0: ([0, 1, 4, 6, 8, 10], [3, 4, 5], 0)}
 
 
+def test_a_large_tensor_follows_a_change_of_the_default_dtype():
+    def build():
+        before = large()
+        torch.set_default_dtype(torch.bfloat16)
+        return before.dtype, large().dtype
+
+    assert simulate(build, world_size=8) == {0: (torch.float32, torch.bfloat16)}
+
+
 def test_a_loss_that_is_only_logged_is_nan_and_its_line_is_named_once(capsys):
     def log():
         total = sum(large().mean().item() for _ in range(3))
@@ -94,6 +103,9 @@ def overwrites_a_part():
         (lambda: dist.all_gather_object([None] * 8, "word"), "other ranks gave to `all_gather`"),
         (lambda: dist.recv(torch.empty(3)), "from any rank"),
         (lambda: nn.Embedding(9999, 64, sparse=True)(torch.arange(64)).sum().backward(), "sparse"),
+        (lambda: nn.EmbeddingBag(9999, 64, sparse=True)(torch.arange(64)[None]), "sparse"),
+        (lambda: large().gather(0, torch.zeros(2, 2).long(), sparse_grad=True), "sparse"),
+        (lambda: torch.sparse_coo_tensor([range(4096)], large()[0], (9999,)), "sparse"),
         (swallows_errors, "too large"),
         (overwrites_a_part, "too large"),
     ],
@@ -194,6 +206,17 @@ def test_a_rank_whose_message_is_needed_is_simulated_too(capsys):
 
     assert simulate(share, world_size=1024, ranks=[5]) == {5: 700, 700: 700}
     assert capsys.readouterr().out.splitlines() == ["[rank 5] starting", "[rank 700] starting"]
+
+
+def test_starting_again_with_more_ranks_does_not_warn_about_a_mesh(monkeypatch):
+    def share():
+        mesh = dist.init_device_mesh("cpu", (8,))
+        dist.broadcast_object_list([None], src=7, group=mesh.get_group())
+
+    logged = []
+    monkeypatch.setattr(dist.device_mesh.logger, "callHandlers", logged.append)
+    assert list(simulate(share, world_size=8)) == [0, 7]
+    assert logged == []
 
 
 def test_a_message_that_is_never_sent_is_named():

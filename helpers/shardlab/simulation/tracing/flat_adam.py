@@ -1,7 +1,6 @@
 """ZeRO stages 0 to 2 on flat buffers, of which torch has no implementation with even shards."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -85,11 +84,3 @@ class FlatAdam:
     def zero_grad(self) -> None:
         for bucket in self.buckets:
             bucket.gradients.zero_()
-
-    def by_kind(self) -> dict[str, list[Any]]:
-        """In this order, so that a master that is a view of the weights counts as weights."""
-        return {
-            "optimizer": [[adam.state for adam in self.adams], [b.master for b in self.buckets]],
-            "gradients": [bucket.gradients for bucket in self.buckets],
-            "weights": [bucket.weights for bucket in self.buckets],
-        }
