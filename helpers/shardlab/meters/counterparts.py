@@ -27,10 +27,9 @@ def mirrored_sends(meter: Meter, present: Collection[int]) -> dict[int, Call]:
                 receives[call.group, call.tag, _distance(call)].append((work, call))
     mirrored = {}
     for channel, received in receives.items():
-        for number, (work, call) in enumerate(received):
-            sent_after, send = (
-                sends[channel][number] if number < len(sends[channel]) else (-1, call)
-            )
+        sent = iter(sends[channel])
+        for work, call in received:
+            sent_after, send = next(sent, (None, call))
             # Two ranks that send to each other look the same as a pipeline of two stages.
             if sent_after != work or send.peer == call.peer or call.peer is None:
                 raise ValueError(

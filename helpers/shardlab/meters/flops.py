@@ -27,14 +27,14 @@ class Matmul(NamedTuple):
     is_bf16: bool
 
 
-Counter = Callable[[Any, Any, Any], Matmul]  # of an operation's args, kwargs and result
+Formula = Callable[[Any, Any, Any], Matmul]  # of an operation's args, kwargs and result
 
 
 def is_heavy(func: Any) -> bool:
     return not _KNOWN.fullmatch(func.namespace) or bool(_HEAVY.search(func.overloadpacket.__name__))
 
 
-def counter_of(func: Any) -> Counter | None:
+def formula_for(func: Any) -> Formula | None:
     name = func.overloadpacket.__name__
     if "scaled_dot_product" in name:  # torch has no formula for the CPU's kernel
         return functools.partial(_attention, "backward" in name)

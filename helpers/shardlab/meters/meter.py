@@ -5,7 +5,7 @@ import functools
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -21,6 +21,12 @@ from shardlab.meters.storages import plain_tensors
 from shardlab.tables import Table
 
 
+class _OpenBlock(NamedTuple):
+    tracker: StorageTracker
+    recorder: Recorder
+    cleanup: contextlib.ExitStack
+
+
 class Meter:
     """The readings of one `with measure()` block. It can be returned from a rank."""
 
@@ -30,7 +36,7 @@ class Meter:
         self.events: list[Event] = []
         self.stretches: list[Stretch] = []
         self._memory = MemoryLog()
-        self._open: tuple[StorageTracker, Recorder, contextlib.ExitStack] | None = None
+        self._open: _OpenBlock | None = None
 
     @property
     def peak_bytes(self) -> int:
@@ -41,7 +47,7 @@ class Meter:
     def held_bytes(self) -> int:
         """What was alive at the end of the block; inside the block, what is alive now."""
         if self._open:
-            self._open[0].settle()
+            self._open.tracker.settle()
         return self._memory.held
 
     @property
@@ -79,13 +85,13 @@ class Meter:
 
     def reset_peak(self) -> None:
         """Forget the peak so far, such as that of building a model. What is alive still counts."""
-        self._parts("reset_peak")[0].settle()
+        self._block_for("reset_peak").tracker.settle()
         self._memory.peak = 0
         self._memory.tick()
 
     def _start_over(self) -> None:
         """Forget the calls and the history, so that a block can stay open for a long run."""
-        tracker, recorder, _ = self._parts("_start_over")
+        tracker, recorder, _ = self._block_for("_start_over")
         tracker.forget_history()
         recorder.forget_calls()
 
@@ -93,7 +99,7 @@ class Meter:
         """Count these tensors as `kind`, for state that is kept outside modules and optimizers."""
         if kind not in KINDS:
             raise ValueError(f"{kind!r} is not a kind of memory. Use one of: {', '.join(KINDS)}.")
-        tracker, _, _ = self._parts("label")
+        tracker = self._block_for("label").tracker
         for tensor in plain_tensors(tensors):
             tracker.label(kind, tensor, final=True)
 
@@ -101,8 +107,7 @@ class Meter:
         self, name: str, index: int | None = None, stage: int | None = None
     ) -> contextlib.AbstractContextManager[None]:
         """Mark a stretch of computing for a timeline: `with meter.span("F", microbatch):`."""
-        _, recorder, _ = self._parts("span")
-        return recorder.span(Span(name, index, stage))
+        return self._block_for("span").recorder.span(Span(name, index, stage))
 
     def follow(self, *stages: Any) -> None:
         """Mark the spans of `torch.distributed.pipelining` stages until the block ends.
@@ -110,7 +115,7 @@ class Meter:
         They are named as in torch: F is forward and B is backward, or, where a schedule splits
         backward, I is the part for the inputs and W the part for the weights.
         """
-        _, _, cleanup = self._parts("follow")
+        cleanup = self._block_for("follow").cleanup
         for stage in stages:
             spanned = functools.partial(self._run_in_span, stage.stage_index)
             cleanup.enter_context(torch_private.wrapping_passes(stage, spanned))
@@ -119,15 +124,15 @@ class Meter:
         with self.span(name, microbatch, stage):
             return run()
 
-    def _parts(self, method: str) -> tuple[StorageTracker, Recorder, contextlib.ExitStack]:
+    def _block_for(self, method: str) -> _OpenBlock:
         if self._open is None:
             raise RuntimeError(f"meter.{method}() only works inside its `with measure()` block.")
         return self._open
 
     def _reviewed(self) -> MemoryLog:
         if self._open:
-            self._open[0].settle()
-            self._open[0].review()
+            self._open.tracker.settle()
+            self._open.tracker.review()
         return self._memory
 
     def _tables(self) -> list[Table]:
@@ -204,5 +209,5 @@ def _measuring(existing: list[Any], can_replay: bool) -> Iterator[Meter]:
         cleanup.enter_context(tracker.recording())
         tracker.admit(tuple(existing))
         existing.clear()  # being measured must not keep anything alive
-        meter._open = tracker, recorder, cleanup
+        meter._open = _OpenBlock(tracker, recorder, cleanup)
         yield meter

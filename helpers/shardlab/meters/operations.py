@@ -8,7 +8,7 @@ import torch
 
 from shardlab import torch_private
 from shardlab.calls.call import Call
-from shardlab.meters.flops import Matmul, counter_of, is_heavy
+from shardlab.meters.flops import Matmul, formula_for, is_heavy
 from shardlab.meters.storages import storages_of
 
 _aten = torch.ops.aten
@@ -44,7 +44,7 @@ def _kind(func: Any) -> str:
         return "view"
     if "c10d" in func.namespace:  # DTensor's functional collectives too
         return "wait" if packet.__name__ == "wait_tensor" else "call"
-    return "heavy" if is_heavy(func) or counter_of(func) else "other"
+    return "heavy" if is_heavy(func) or formula_for(func) else "other"
 
 
 def _addresses(tensors: list[torch.Tensor]) -> list[int]:
@@ -67,13 +67,13 @@ class OperationLog:
         self._gradients.clear()
 
     def note_call(self, call: Call, filled: list[torch.Tensor]) -> None:
-        self._latest |= dict.fromkeys(_addresses(filled), call.serial)
+        addresses = _addresses(filled)
+        self._latest |= dict.fromkeys(addresses, call.serial)
         is_fsdp = call.site is not None and call.site.via == "FSDP"
         if is_fsdp and call.op != "all_gather":
             self._gradients.append(call.serial)
         elif is_waited_for_later(call):
-            keys = _addresses(filled)
-            self._filling |= dict.fromkeys(keys, (call.serial, not is_fsdp))
+            self._filling |= dict.fromkeys(addresses, (call.serial, not is_fsdp))
 
     def note(
         self, func: Any, args: Any, kwargs: Any, result: Any, tensors: list[torch.Tensor]
@@ -93,8 +93,8 @@ class OperationLog:
         if needs or not last or (last.before, last.span) != (len(self._events), self.span):
             self._stretches.append(last := Stretch(len(self._events), self.span, needs))
         last.count += 1
-        if kind == "heavy" and (counter := counter_of(func)):
-            if (matmul := counter(args, kwargs, result)).flops:
+        if kind == "heavy" and (formula := formula_for(func)):
+            if (matmul := formula(args, kwargs, result)).flops:
                 last.matmuls.append(matmul)
         elif not is_idle:
             last.unpriced += [str(func.overloadpacket)] * (kind == "heavy")

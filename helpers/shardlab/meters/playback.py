@@ -43,11 +43,10 @@ class Playback(abc.ABC, Generic[Step]):
                     played += 1
                 blocked += [(rank, call)] if queue else []
             if not played:
+                rank, call = blocked[0]
                 raise ValueError(
-                    "Rank {} waited in {}, and no meter holds the other side. Pass the meters of "
-                    "all ranks, each measured around the same part of the program.".format(
-                        *blocked[0]
-                    )
+                    f"Rank {rank} waited in {call}, and no meter holds the other side. Pass the "
+                    "meters of all ranks, each measured around the same part of the program."
                 )
 
     def with_counterpart(self, call: Call) -> list[Call]:

@@ -62,7 +62,7 @@ class StorageTracker(torch_private.LeanMode):
             for storage in storages_of(tensor):
                 self._update(storage, kind)
             if isinstance(tensor, nn.Parameter):
-                self._meet(tensor)
+                self._follow_parameter(tensor)
         self._log.tick()
         self._owners.update(t for t in existing if isinstance(t, nn.Module | torch.optim.Optimizer))
 
@@ -103,7 +103,7 @@ class StorageTracker(torch_private.LeanMode):
         is_ours = threading.get_ident() == self._thread or not all(t.is_cpu for t in inputs)
         for tensor in inputs if is_ours else ():
             if type(tensor) is not _Tensor and isinstance(tensor, nn.Parameter):  # a slow test
-                self._meet(tensor)
+                self._follow_parameter(tensor)
         if types and is_ours and any(map(is_wrapper, types)):
             return NotImplemented  # a DTensor then comes back as operations on its shard
         if self.onlooker:
@@ -150,12 +150,8 @@ class StorageTracker(torch_private.LeanMode):
         key = storage_key(storage)
         if (entry := self._entries.get(key)) is None:
             entry = self._entries[key] = _Entry(storage, self._free)
-            entry.key, entry.number, entry.nbytes, entry.labelled = (
-                key,
-                len(self._log.kinds),
-                0,
-                False,
-            )
+            entry.key, entry.number = key, len(self._log.kinds)
+            entry.nbytes, entry.labelled = 0, False
             self._log.kinds.append(kind)
         if growth := storage.nbytes() - entry.nbytes:
             entry.nbytes += growth
@@ -192,24 +188,25 @@ class StorageTracker(torch_private.LeanMode):
 
     def review(self) -> None:
         """Label what the known parameters, modules and optimizers hold now."""
-        self._sort([*self._parameters.values(), *self._owners])
+        self._label_contents([*self._parameters.values(), *self._owners])
 
-    def _sort(self, things: Any) -> None:
-        for kind, tensor in tensors_by_kind(things):
+    def _label_contents(self, things: Any) -> None:
+        for kind, tensor in tensors_by_kind(things, strict=False):  # they are counted already
             if kind != OTHER:
                 self.label(kind, tensor)
 
-    def _meet(self, parameter: nn.Parameter) -> None:
+    def _follow_parameter(self, parameter: nn.Parameter) -> None:
         self.label(WEIGHTS, parameter)
         # `to_empty` and `to` swap meta tensors and DTensors, which a weak reference forbids.
         # Their gradients are found through their module or optimizer instead.
         plain = type(parameter) is nn.Parameter and not parameter.is_meta
         if plain and id(parameter) not in self._parameters and parameter.requires_grad:
             self._parameters[id(parameter)] = parameter
-            self._hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._sort))
+            hook = parameter.register_post_accumulate_grad_hook(self._label_contents)
+            self._hooks.enter_context(hook)
 
     def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        self._sort(optimizer)
+        self._label_contents(optimizer)
 
     def _on_parameter(self, module: nn.Module, *_: Any) -> None:
         self._owners.add(module)

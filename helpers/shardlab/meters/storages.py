@@ -1,6 +1,6 @@
 """Finds the storages behind tensors, modules and optimizers, and says what each is for."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,8 +23,11 @@ def storages_of(*tensors: torch.Tensor) -> list[torch.UntypedStorage]:
     return storages
 
 
-def tensors_by_kind(thing: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """Each tensor in a tensor, module, optimizer or collection of them, with its kind."""
+def tensors_by_kind(thing: Any, strict: bool = True) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor in a tensor, module, optimizer or collection of them, with its kind.
+
+    Unless `strict`, any other object is passed over, and so is an iterator, which a loop uses up.
+    """
     if isinstance(thing, torch.Tensor):
         yield WEIGHTS if isinstance(thing, nn.Parameter) else OTHER, thing
         if thing.is_leaf and thing.grad is not None:
@@ -35,15 +38,17 @@ def tensors_by_kind(thing: Any) -> Iterator[tuple[str, torch.Tensor]]:
         for group in thing.param_groups:
             for kind, tensor in tensors_by_kind(group["params"]):
                 yield GRADIENTS if kind == GRADIENTS else WEIGHTS, tensor
-        yield from ((OPTIMIZER, tensor) for _, tensor in tensors_by_kind(thing.state))
+        yield from ((OPTIMIZER, tensor) for _, tensor in tensors_by_kind(thing.state, strict))
         # ZeroRedundancyOptimizer keeps its state in an optimizer of its own.
-        yield from tensors_by_kind(getattr(thing, "optim", None))
+        yield from tensors_by_kind(getattr(thing, "optim", None), strict)
     elif isinstance(thing, Mapping):
-        yield from tensors_by_kind(list(thing.values()))
-    elif isinstance(thing, Iterable) and not isinstance(thing, str | bytes):
+        yield from tensors_by_kind(list(thing.values()), strict)
+    elif isinstance(thing, int | float | str | bytes | None):
+        return
+    elif isinstance(thing, Iterable if strict else Sequence):
         for item in thing:
-            yield from tensors_by_kind(item)
-    elif not isinstance(thing, int | float | str | bytes | None):
+            yield from tensors_by_kind(item, strict)
+    elif strict:
         raise TypeError(
             f"Cannot tell what memory a {type(thing).__name__} holds. Pass tensors, modules, "
             "optimizers, or lists or dicts of them, or make the object inside `with measure():`."

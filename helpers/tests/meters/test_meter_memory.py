@@ -239,3 +239,19 @@ def test_torch_compile_does_not_take_the_meter_for_the_users_code():
         kept.append(torch.compile(work, backend=backend)(x))
     assert (compiled.peak_bytes, compiled.held_bytes) == (plain.peak_bytes, plain.held_bytes)
     assert (plain.peak_bytes, graphs) == (600, [])
+
+
+def test_an_optimizer_may_keep_other_objects_beside_its_tensors():
+    class Sampling(torch.optim.SGD):
+        def step(self):
+            [weight] = self.param_groups[0]["params"]
+            self.state[weight].update(seed=torch.Generator(), turns=turns, mean=torch.zeros(10))
+
+    turns = iter([1, 2])
+    with measure() as meter:
+        optimizer = Sampling([torch.nn.Parameter(torch.ones(10))])
+        optimizer.step()
+    assert meter.held_by_kind["optimizer"] == 40
+    assert list(turns) == [1, 2]
+    with pytest.raises(TypeError, match="what memory a Generator holds"), measure(optimizer):
+        pass
