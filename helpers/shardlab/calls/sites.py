@@ -20,13 +20,13 @@ def _prefixes(folder: Path, *names: str) -> tuple[str, ...]:
 
 _TORCH = Path(torch.__file__).parent
 _SHARDLAB = Path(__file__).parent.parent
+_OURS = _prefixes(_SHARDLAB, "")
 _STANDARD = _prefixes(Path(sysconfig.get_path("stdlib")), "")
 _PLUMBING = (
     "<frozen",
-    *_prefixes(_SHARDLAB, "silent"),
     *_prefixes(_TORCH, ""),
     *_prefixes(_SHARDLAB, "calls", "meters", "ranks", "torch_private", "old_versions.py"),
-    *_prefixes(_SHARDLAB, "run", "simulation"),
+    *_prefixes(_SHARDLAB, "run", "silent", "simulation"),
 )
 
 _MODES = ("__torch_dispatch__", "__torch_function__")
@@ -66,11 +66,15 @@ def may_wait_in_cpp(filename: str) -> bool:
     return filename.startswith(_WAITS_IN_CPP)
 
 
+def is_shardlab(filename: str) -> bool:
+    return filename.startswith(_OURS)
+
+
 @functools.cache
 def is_library(filename: str) -> bool:
     """Whether a file belongs to an installed package, such as Accelerate, other than this one."""
     is_installed = "site-packages" in filename or "dist-packages" in filename
-    return is_installed and not filename.startswith(_prefixes(_SHARDLAB, ""))
+    return is_installed and not is_shardlab(filename)
 
 
 def _outside_libraries(innermost: FrameType) -> FrameType:

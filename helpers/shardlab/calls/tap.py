@@ -89,7 +89,8 @@ class Tap:
         self.settle()
 
     @contextlib.contextmanager
-    def _blocked_on(self, call: Call | None) -> Iterator[None]:
+    def blocked_on(self, call: Call | None) -> Iterator[None]:
+        """Note that this thread waits in `call`, so that a deadlock can be named."""
         thread = threading.get_ident()
         self.threads.add(thread)
         self.waiting[thread] = call
@@ -98,6 +99,7 @@ class Tap:
         finally:
             self.waiting.pop(thread, None)
 
+    @torch_private.never_compiled
     @unprofiled
     def intercept(
         self, operator: str, arguments: dict[str, Any], run: Callable[[dict[str, Any]], Any]
@@ -112,7 +114,7 @@ class Tap:
 
         lend = any(listener.counts_memory for listener in listeners)
         given = {k: self.loans.lend(v) for k, v in arguments.items()} if lend else arguments
-        with self._blocked_on(call):  # monitored_barrier does its waiting here
+        with self.blocked_on(call):  # monitored_barrier does its waiting here
             result = run(given)
 
         boxed = result[-1] if isinstance(result, tuple) else result
@@ -125,6 +127,7 @@ class Tap:
         # An operator that returns tensors returns its first argument, not the stand-ins.
         return (next(iter(arguments.values())), boxed) if isinstance(result, tuple) else result
 
+    @torch_private.never_compiled
     def _wait(self, wait: Callable[..., bool], work: dist.Work, *args: Any, **kwargs: Any) -> bool:
         if work not in self._handles:
             return wait(work, *args, **kwargs)
@@ -132,7 +135,7 @@ class Tap:
         self._newest.work = None
         since, source = time.perf_counter(), None
         try:
-            with self._blocked_on(None if any((*args, *kwargs.values())) else call):
+            with self.blocked_on(None if any((*args, *kwargs.values())) else call):
                 done = wait(work, *args, **kwargs)
             if call.from_anyone:
                 source = call.ranks[torch_private.source_rank(work)]
@@ -145,6 +148,7 @@ class Tap:
         """Only puts a frame on the stack, by which a watcher can tell that the thread may wait."""
         return wait(future)
 
+    @torch_private.never_compiled
     def _new_group(self, name: str, ranks: list[int], create: Callable[[], Any]) -> Any:
         if not dist.is_initialized() or dist.get_rank() not in ranks:
             return create()
@@ -152,7 +156,7 @@ class Tap:
         call = Call("new_group", dist.get_rank(), name, tuple(ranks), serial=serial, site=site)
         for listener in tuple(self._listeners):
             listener.issuing(call, [], {})
-        with self._blocked_on(call):
+        with self.blocked_on(call):
             return create()
 
 

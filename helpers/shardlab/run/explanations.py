@@ -50,7 +50,9 @@ def failure(
         alike = [rank for rank, outcome in state.outcomes.items() if outcome == raised]
         heading = f"{name_ranks(alike).capitalize()} exited with status {raised.status}."
         message = "\n  ".join(filter(None, [heading, raised.traceback]))
-        return raised.status, _paragraphs(message, _gave_up(state, sources, device))
+        return raised.status, _paragraphs(
+            message, _advice_if_left_at_gpu_check(state, sources, device)
+        )
     message = f"{type(error).__name__}: {error}"
     for for_a_cell, for_a_script in _FOR_A_SCRIPT.items():
         message = message.replace(for_a_cell, for_a_script)
@@ -65,17 +67,19 @@ def failure(
         failed_at_one = bool(changes) and changes[0].is_at(state.left_at)
         if failed_at_one or _NEEDS_A_GPU.search(raised.message):
             return 1, _paragraphs(message, gpu_lines.advice(changes))
-    return 1, _paragraphs(message, _gave_up(state, sources, device))
+    return 1, _paragraphs(message, _advice_if_left_at_gpu_check(state, sources, device))
 
 
 def notes(state: ScriptState, sources: list[Source], device: str) -> str:
     """For a run in which every rank succeeded."""
     if device != "cpu":
         return ""
-    return _paragraphs(state.message_order.note(), _gave_up(state, sources, device))
+    return _paragraphs(
+        state.message_order.note(), _advice_if_left_at_gpu_check(state, sources, device)
+    )
 
 
-def _gave_up(state: ScriptState, sources: list[Source], device: str) -> str:
+def _advice_if_left_at_gpu_check(state: ScriptState, sources: list[Source], device: str) -> str:
     """Many examples count the GPUs first, and leave if there are too few."""
     if device != "cpu" or state.joins.total() or not state.left_at:
         return ""

@@ -35,16 +35,13 @@ To keep one script for both this machine and a cluster, choose the device once, 
 
 @dataclass(frozen=True)
 class LineChange:
-    source: Source
+    path: Path
     line: int
     old: str
     new: str  # empty if the line should go
 
     def is_at(self, site: Site | None) -> bool:
-        return site is not None and (Path(site.filename), site.line) == (
-            self.source.path,
-            self.line,
-        )
+        return site is not None and Path(site.filename) == self.path and site.line == self.line
 
 
 def find_changes(sources: list[Source], first: Site | None = None) -> list[LineChange]:
@@ -85,7 +82,7 @@ def _is_gpu_check(node: ast.If | ast.Assert, line: int) -> bool:
 
 def _listed(changes: list[LineChange]) -> str:
     entries = [
-        f"  {change.source.path.name}, line {change.line}: {change.old.strip()}\n"
+        f"  {change.path.name}, line {change.line}: {change.old.strip()}\n"
         + (f"    to: {change.new.strip()}" if change.new.strip() else "    remove this line")
         for change in changes[:MOST_LINES]
     ]
@@ -113,21 +110,17 @@ def changes_in(source: Source) -> list[LineChange]:
             line = before + text.encode() + after
         new = "" if line.lstrip().startswith(b"#") else line.decode()
         if new != lines[number - 1]:
-            changes.append(LineChange(source, number, lines[number - 1], new))
+            changes.append(LineChange(source.path, number, lines[number - 1], new))
     return changes
 
 
 def _edits(node: ast.AST) -> Iterator[tuple[Any, int | None, str]]:
     """A node, the column on its last line from which to replace it (None: all), and the text."""
     match node:
-        case ast.If(test=test) | ast.IfExp(test=test) if "is_available" in ast.unparse(test):
+        case ast.If(test=test) | ast.IfExp(test=test) if _chooses_by_device(test):
             return  # the script has a branch for the CPU here
         case ast.Compare() | ast.Dict(keys=[ast.Constant("cuda" | "cpu"), *_]):
             return  # as in `device.type == "cuda"`, which asks for nothing
-        case ast.If(test=ast.Compare() as test) | ast.IfExp(test=ast.Compare() as test) if (
-            "cuda" in ast.unparse(test)
-        ):
-            return
         case ast.Expr(ast.Call(func=func)) if _ONLY_FOR_GPUS.fullmatch(ast.unparse(func)):
             yield node, None, ""
         case ast.Call(func=func) if _GIVES_THE_DEVICE.fullmatch(ast.unparse(func)):
@@ -177,6 +170,11 @@ def _edits(node: ast.AST) -> Iterator[tuple[Any, int | None, str]]:
         case _:
             for child in ast.iter_child_nodes(node):
                 yield from _edits(child)
+
+
+def _chooses_by_device(test: ast.expr) -> bool:
+    text = ast.unparse(test)
+    return "is_available" in text or (isinstance(test, ast.Compare) and "cuda" in text)
 
 
 def _is_gpu_number(node: ast.expr) -> bool:

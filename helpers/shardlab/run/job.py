@@ -57,9 +57,7 @@ def run_job(
     device = machine.choose_device(device, ranks)
     _check_room(ranks, device)
     sources = read_sources(path)
-    script = Script(
-        path, tuple(arguments), measure, machine.compute_threads(ranks), streams_differ()
-    )
+    script = Script(path, tuple(arguments), measure, streams_differ())
     spec, state = _spec(path, ranks, device), ScriptState(ranks)
     processes: list[RankProcess] = []
     supervisor = None
@@ -81,10 +79,9 @@ def run_job(
             raise error
         raise LaunchError(f"The script's output could not be written: {error}.")
     message = "\n\n".join(filter(None, [*state.verdict.warnings(), ending.message]))
-    ending = dataclasses.replace(ending, message=message)
-    if ending.status == 1 and not state.steps.has_steps:
-        return ending  # the readings of a script that failed at its start would only be noise
-    return dataclasses.replace(ending, tables=state.steps.tables())
+    # The readings of a script that failed before its first step would only be noise.
+    tables = state.steps.tables() if ending.status != 1 or state.steps.has_steps else ""
+    return JobEnd(ending.status, message, tables)
 
 
 def _check_room(ranks: int, device: str) -> None:

@@ -24,14 +24,12 @@ class Stream:
         self.lock = threading.RLock()
         self._file = file
         self._is_terminal = file.isatty()
-        self._writer: int | None = None  # the rank whose line is unfinished
+        self._writer: int | None = None  # the rank whose line on the terminal is unfinished
         self._shows_bar = False
 
     def write(self, rank: int, data: bytes) -> None:
         if self._is_terminal:
             data = b"".join(self._labelled(rank, piece) for piece in _PIECES.findall(data))
-        elif data:
-            self._writer = None if data.endswith(b"\n") else rank
         self._put(data)
 
     def _labelled(self, rank: int, piece: bytes) -> bytes:
@@ -50,7 +48,7 @@ class Stream:
     def end_line(self) -> None:
         """Before the command itself writes to a terminal."""
         with self.lock:
-            if self._is_terminal and self._writer is not None:
+            if self._writer is not None:
                 self._put(b"\n")
                 self._writer, self._shows_bar = None, False
 

@@ -14,7 +14,6 @@ class Script:
     path: str  # as the user typed it
     arguments: tuple[str, ...]
     measure: bool
-    threads: int
     separate_stderr: bool  # if not, both of a rank's streams go through its one pipe
 
 

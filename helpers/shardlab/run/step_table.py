@@ -80,16 +80,15 @@ class StepLog:
     def _by_step(self) -> str:
         optimizers = [optimizer for _, optimizer in sorted(self._optimizers.items())]
         shown, others = optimizers[:MOST_OPTIMIZERS], optimizers[MOST_OPTIMIZERS:]
+        are_several = len(optimizers) > 1
         rows, legend, is_cut = [], [], bool(others)
         for number, optimizer in enumerate(shown, 1):
-            name = f"optimizer {number}" if len(optimizers) > 1 else "optimizer"
+            name = f"optimizer {number}" if are_several else "optimizer"
             legend.append(f"{name.capitalize()}: {optimizer.title}")
             ranges, is_exact = _ranges(optimizer.steps)
             is_cut |= not is_exact
             for steps in ranges:
-                label = (
-                    f"{name}, {_name_steps(steps)}" if others or shown[1:] else _name_steps(steps)
-                )
+                label = f"{name}, {_name_steps(steps)}" if are_several else _name_steps(steps)
                 rows.append([label, *_cells(_largest(optimizer.steps[steps.start : steps.stop]))])
         if others:
             every = [step for optimizer in others for step in optimizer.steps]

@@ -19,7 +19,7 @@ class Place:
     filename: str
     line: int
     # Whether it ran under a cell or file that has the comment `NO_WARNINGS`.
-    is_excused: bool = field(default=False, compare=False)
+    is_silenced: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return quote_line(self.filename, self.line)
@@ -40,13 +40,13 @@ class Finding:
         return self.kind, self.lines
 
     @property
-    def is_excused(self) -> bool:
-        return any(place.is_excused for _, place in self.lines)
+    def is_silenced(self) -> bool:
+        return any(place.is_silenced for _, place in self.lines)
 
 
 @dataclass(frozen=True)
 class Statement:
-    """A value that must be the same on all of `ranks`, in their claims that have the same key."""
+    """A rank's claim that all of `ranks` have this value. Claims are matched by their key."""
 
     about: Literal["shape", "replicated tensor", "weight"]
     ranks: Ranks

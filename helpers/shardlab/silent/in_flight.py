@@ -18,11 +18,11 @@ from torch import nn
 
 from shardlab.calls.call import Call
 from shardlab.calls.describe import read_and_filled, tensors_in
-from shardlab.calls.sites import is_plumbing
+from shardlab.calls.sites import is_plumbing, is_shardlab
 from shardlab.silent.evidence import Finding, Place
 from shardlab.silent.memory import PLAIN, covers, live_tensors, span_of, touches
-from shardlab.silent.uses import Use, uses_in
-from shardlab.silent.witness import Witness, is_shardlab, stack
+from shardlab.silent.uses import Use, is_in_place, uses_in
+from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private import StorageWeakRef, never_compiled, storage_key
 from shardlab.torch_private.observing import base_of, count_tensors, version_of
 
@@ -44,7 +44,9 @@ class _Buffer:
 
 
 class _Watched:
-    flights: ClassVar["BusyBuffers | None"] = None
+    """Shows each use of a tensor to `BusyBuffers`. The tensor is plain during that use."""
+
+    busy: ClassVar["BusyBuffers | None"] = None
 
     @classmethod
     @never_compiled
@@ -56,12 +58,12 @@ class _Watched:
         result = None
         try:
             result = func(*args, **kwargs)
-            if _Watched.flights:
-                _Watched.flights.used(func, args, kwargs, result)
+            if _Watched.busy:
+                _Watched.busy.used(func, args, kwargs, result)
             return result
         finally:
-            if _Watched.flights:
-                _Watched.flights.follow(watched + tensors_in(result))
+            if _Watched.busy:
+                _Watched.busy.follow(watched + tensors_in(result))
 
 
 class InFlightTensor(_Watched, torch.Tensor):
@@ -103,13 +105,13 @@ class BusyBuffers:
         self.used: Callable[..., None] = witness.harmless(self._used)
 
     def __enter__(self) -> "BusyBuffers":
-        _Watched.flights = self
+        _Watched.busy = self
         return self
 
     def __exit__(self, *_: Any) -> None:
-        _Watched.flights = None
+        _Watched.busy = None
         for serial in list(self._by_serial):
-            self._land(serial)
+            self._release(serial)
 
     def issuing(self, call: Call, arguments: dict[str, Any]) -> None:
         is_async = _is_users_async_call(call, arguments)
@@ -124,7 +126,7 @@ class BusyBuffers:
         with self._lock:
             for use in uses:
                 _make_plain(use.tensor)
-                self._judge(use)
+                self._check_use(use)
             self.follow([use.tensor for use in uses])
         if is_async:
             tensors = [(weakref.ref(use.tensor), use.writes) for use in uses]
@@ -190,13 +192,14 @@ class BusyBuffers:
             return  # `issuing` has seen it
         with self._lock:
             for use in uses_in(name, args, kwargs, result):
-                self._judge(use)
-            if name.endswith("_") and not name.endswith("__"):  # it may only have changed a shape
+                self._check_use(use)
+            if is_in_place(name):  # it may only have changed a shape
                 for tensor in tensors_in(args[:1]):
                     for buffer in self._buffers.get(_key(tensor) or 0, ()):
                         buffer.version = None
 
-    def _judge(self, use: Use) -> None:
+    def _check_use(self, use: Use) -> None:
+        """Warn if the use touches a buffer in a way that its call does not allow yet."""
         for buffer in list(self._buffers.get(_key(use.tensor) or 0, ())):
             if not (use.writes or buffer.is_filled):
                 continue
@@ -225,7 +228,7 @@ class BusyBuffers:
                 _CURE.format(verb="use" if buffer.is_filled else "change"),
             )
         )
-        self._land(call.serial)  # one warning for a call is enough
+        self._release(call.serial)  # one warning for a call is enough
 
     def waited(self, call: Call) -> None:
         with self._lock:
@@ -233,12 +236,12 @@ class BusyBuffers:
                 if self._was_changed_unseen(buffer):
                     self._report(buffer, "changed", "waited for at", self._witness.here())
                     break
-            self._land(call.serial)
+            self._release(call.serial)
             if call.op == "barrier":  # gloo's barrier waits for the group's earlier collectives
                 for serial, [buffer, *_] in list(self._by_serial.items()):
                     is_earlier = serial < call.serial and buffer.call.group == call.group
                     if is_earlier and not buffer.call.is_message:
-                        self._land(serial)
+                        self._release(serial)
 
     def _was_changed_unseen(self, buffer: _Buffer) -> bool:
         """Backward adds to a gradient in C++, where no subclass is asked."""
@@ -253,9 +256,10 @@ class BusyBuffers:
             return
         # A meter takes the future too, while the tap tells it of the call.
         if not any(_is_listener(frame) for frame in stack()):
-            self._land(self._serials[work])
+            self._release(self._serials[work])
 
-    def _land(self, serial: int) -> None:
+    def _release(self, serial: int) -> None:
+        """Stop watching the buffers of this call."""
         with self._lock:
             for buffer in self._by_serial.pop(serial, ()):
                 key = buffer.storage.cdata

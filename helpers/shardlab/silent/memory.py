@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import zlib
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -108,32 +107,25 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     return local.untyped_storage() if is_simple else None
 
 
-@dataclass(frozen=True)
-class Note:
-    """Something known about a tensor, to be filed under its `id`.
+class Notes:
+    """Something known about each of several tensors, filed under the tensor's `id`.
 
     A weak reference to a parameter would make `Module.to` fail, and a strong one would keep its
-    memory. So the note remembers the storage, to tell the tensor from a later one with that `id`.
+    memory. So a note remembers the storage, to tell the tensor from a later one with that `id`.
     """
 
-    storage: StorageWeakRef
-    value: Any
-
-
-class Notes:
     def __init__(self) -> None:
-        self._notes: dict[int, Note] = {}
+        self._notes: dict[int, tuple[StorageWeakRef, Any]] = {}
 
     def put(self, tensor: torch.Tensor, value: Any) -> None:
         if (storage := storage_of(tensor)) is not None:
-            self._notes[id(tensor)] = Note(StorageWeakRef(storage), value)
+            self._notes[id(tensor)] = StorageWeakRef(storage), value
 
     def get(self, tensor: torch.Tensor) -> Any:
-        if (note := self._notes.get(id(tensor))) is None:
+        if id(tensor) not in self._notes or (storage := storage_of(tensor)) is None:
             return None
-        storage = storage_of(tensor)
-        is_same = storage is not None and storage_key(storage) == note.storage.cdata
-        return note.value if is_same else None
+        noted_storage, value = self._notes[id(tensor)]
+        return value if storage_key(storage) == noted_storage.cdata else None
 
     def drop(self, tensor: torch.Tensor) -> None:
         self._notes.pop(id(tensor), None)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import torch
 import torch.distributed as dist
 
-from shardlab.calls.sites import is_plumbing
+from shardlab.calls.sites import is_library, is_plumbing
 from shardlab.silent.evidence import Finding, Place, Ranks, Statement
 from shardlab.silent.memory import checksum, glimpse, is_readable, span_of
-from shardlab.silent.witness import Witness, is_library, is_shardlab, stack
+from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private.observing import local_of
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _is_called_by_user() -> bool:
     for frame in stack():
         if frame.f_code.co_name == "from_local" and frame.f_back:
             caller = frame.f_back.f_code.co_filename
-            return not is_plumbing(caller) and (is_shardlab(caller) or not is_library(caller))
+            return not (is_plumbing(caller) or is_library(caller))
     return False
 
 

@@ -37,6 +37,11 @@ class Use:
     is_partial: bool = False  # if so, we do not know which of the tensor's elements were used
 
 
+def is_in_place(name: str) -> bool:
+    """Whether a function has a name such as `add_`."""
+    return name.endswith("_") and not name.endswith("__")
+
+
 def uses_in(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Iterator[Use]:
     if name == "__get__" and is_given_to_backward(args[0]):  # the reading itself happens in C++
         yield Use(args[0], writes=False)
@@ -51,7 +56,7 @@ def uses_in(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Iterat
 
     if name == "__setitem__" and (part := _part(args[0], args[1])) is not None:
         yield Use(part, writes=True)
-    elif name in _ASSIGNMENTS or kwargs.get("inplace") or (name[-1:] == "_" != name[-2:-1]):
+    elif name in _ASSIGNMENTS or kwargs.get("inplace") or is_in_place(name):
         yield from (Use(tensor, True, picks) for tensor in first)
     else:
         results = tensors_in(result)

@@ -46,11 +46,11 @@ class Verdict:
             )
         merged: dict[Hashable, tuple[Finding, set[int]]] = {}
         for finding, ranks in found:
-            if not finding.is_excused:
+            if not finding.is_silenced:
                 merged.setdefault(finding.identity, (finding, set()))[1].update(ranks)
         by_kind = defaultdict(list)
         for finding, all_ranks in merged.values():
-            by_kind[finding.kind].append(word(finding, tuple(sorted(all_ranks))))
+            by_kind[finding.kind].append(_warning_text(finding, tuple(sorted(all_ranks))))
         return [text for texts in by_kind.values() for text in texts[:MOST_OF_A_KIND]]
 
     def _broken_claims(self, about: str) -> Iterator[tuple[Finding, Ranks]]:
@@ -97,11 +97,11 @@ def _disagreement(claims: dict[int, Statement]) -> Finding:
 
 def print_finding(rank: int, evidence: Evidence) -> None:
     """Under torchrun no process sees all the ranks, so each says what it can tell alone."""
-    if isinstance(evidence, Finding) and evidence.kind != "fault" and not evidence.is_excused:
-        print(word(evidence, (rank,)), flush=True)
+    if isinstance(evidence, Finding) and evidence.kind != "fault" and not evidence.is_silenced:
+        print(_warning_text(evidence, (rank,)), flush=True)
 
 
-def word(finding: Finding, ranks: Ranks) -> str:
+def _warning_text(finding: Finding, ranks: Ranks) -> str:
     what = finding.what.replace("{ranks}", name_ranks(ranks))
     lines = [f"  {label} {place}" for label, place in finding.lines]
     return "\n".join([_fill(f"Warning: {what}"), *lines, _fill(finding.cure)])

@@ -30,17 +30,15 @@ from shardlab.torch_private import observing
 
 
 class _Calls(Listener):
-    def __init__(self, witness: Witness, flights: BusyBuffers, traffic: Traffic, pieces: Pieces):
+    def __init__(self, witness: Witness, busy: BusyBuffers, traffic: Traffic, pieces: Pieces):
         def issuing(call: Call, tensors: list[torch.Tensor], arguments: dict[str, Any]) -> None:
             traffic.issuing(call, tensors)
-            flights.issuing(call, arguments)
+            busy.issuing(call, arguments)
             pieces.review()
 
-        # These must run even in a compiled function, or a wait in one would go unseen.
-        self._issuing, self._issued, self._waited = (
-            observing.outside_graphs(witness.harmless(observe))
-            for observe in (issuing, flights.issued, flights.waited)
-        )
+        self._issuing = witness.harmless(issuing)
+        self._issued = witness.harmless(busy.issued)
+        self._waited = witness.harmless(busy.waited)
 
     def issuing(self, call: Call, tensors: list[torch.Tensor], arguments: dict[str, Any]) -> None:
         self._issuing(call, tensors, arguments)
@@ -57,7 +55,7 @@ def watching(send: Callable[[Evidence], None]) -> Iterator[None]:
     """`send` is given the evidence of each mistake that the block makes."""
     witness = Witness(send)
     harmless = witness.harmless
-    flights, traffic, pieces = BusyBuffers(witness), Traffic(witness), Pieces(witness)
+    busy, traffic, pieces = BusyBuffers(witness), Traffic(witness), Pieces(witness)
     replaced, samplers = ReplacedParameters(witness), Samplers(witness)
     weights = WeightWatch(witness, traffic)
 
@@ -74,15 +72,15 @@ def watching(send: Callable[[Evidence], None]) -> Iterator[None]:
         # On a torch that has moved what the warnings need, the launch goes on without them.
         with contextlib.suppress(torch_private.TorchChangedError):
             torch_private.require(observing.WARNING)
-            calls, add = _Calls(witness, flights, traffic, pieces), hooks.enter_context
+            calls, add = _Calls(witness, busy, traffic, pieces), hooks.enter_context
             tap().listeners.insert(0, calls)  # first, so that others find plain tensors at a wait
             hooks.callback(tap().listeners.remove, calls)
-            add(flights)
+            add(busy)
             add(register_optimizer_step_pre_hook(harmless(stepping)))
             add(register_optimizer_step_post_hook(harmless(stepped)))
             add(register_module_parameter_registration_hook(harmless(replaced.registering)))
             add(register_module_module_registration_hook(harmless(weights.wrapping)))
-            add(observing.wrapping_other_waits(harmless(flights.asked)))
+            add(observing.wrapping_other_waits(harmless(busy.asked)))
             add(observing.wrapping_samplers(samplers.follow))
             add(observing.wrapping_from_local(harmless(pieces.made)))
             add(observing.wrapping_fsdp_parameters(harmless(replaced.sharded)))

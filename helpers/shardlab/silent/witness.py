@@ -12,21 +12,13 @@ from typing import Any
 
 import torch
 
-from shardlab.calls.sites import is_plumbing
+from shardlab.calls.sites import is_library, is_plumbing, is_shardlab
 from shardlab.silent.evidence import NO_WARNINGS, Evidence, Finding, Place
 
 ALWAYS_SAMPLED = 8
-_SHARDLAB = f"{Path(__file__).parents[1]}{os.sep}"
-_LAUNCHER = os.path.join(_SHARDLAB, "ranks", "rank_side", "")
-_SHIPPING = os.path.join(_SHARDLAB, "ranks", "shipping.py")
-
-
-def is_library(filename: str) -> bool:
-    return "site-packages" in filename or "dist-packages" in filename or is_shardlab(filename)
-
-
-def is_shardlab(filename: str) -> bool:
-    return filename.startswith(_SHARDLAB)
+_RANKS = Path(__file__).parents[1] / "ranks"
+_LAUNCHER = os.path.join(_RANKS, "rank_side", "")
+_SHIPPING = os.path.join(_RANKS, "shipping.py")
 
 
 def stack() -> Iterator[FrameType]:
@@ -42,7 +34,7 @@ class Witness:
         self.send = send
         self._told: set[Hashable] = set()
         self._counts: Counter[Hashable] = Counter()
-        self._excuses: dict[str, bool] = {}
+        self._silenced: dict[str, bool] = {}
 
     def here(self) -> Place | None:
         """The innermost line of the user's own code, or failing that, of a library's."""
@@ -50,17 +42,18 @@ class Witness:
         lines = [line for line in every if not is_plumbing(line[0])]
         if not lines or every[-1][0] == _SHIPPING:  # the function has returned
             return None
-        own = [line for line in lines if not is_library(line[0])]
-        return Place(*(own or lines)[0], any(self._has_excuse(filename) for filename, _ in own))
+        own = [line for line in lines if not (is_library(line[0]) or is_shardlab(line[0]))]
+        return Place(*(own or lines)[0], any(self._is_silenced(filename) for filename, _ in own))
 
-    def _has_excuse(self, filename: str) -> bool:
-        if filename not in self._excuses:
+    def _is_silenced(self, filename: str) -> bool:
+        if filename not in self._silenced:
             lines = linecache.getlines(filename)
-            self._excuses[filename] = any(line.lstrip().startswith(NO_WARNINGS) for line in lines)
-        return self._excuses[filename]
+            self._silenced[filename] = any(line.lstrip().startswith(NO_WARNINGS) for line in lines)
+        return self._silenced[filename]
 
     def tell(self, finding: Finding) -> None:
-        if (key := (finding.identity, finding.is_excused)) not in self._told:
+        """Send the finding, unless this rank has sent the same one before."""
+        if (key := (finding.identity, finding.is_silenced)) not in self._told:
             self._told.add(key)
             self.send(finding)
 

@@ -4,7 +4,6 @@ import datetime
 import itertools
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,12 +43,9 @@ class Joining:
         # because the tap numbers every other call.
         call = Call(JOINING, rank, JOINING, tuple(range(size)), serial=-number, site=site)
         self._send(call)
-        tap().waiting[thread := threading.get_ident()] = call
-        try:
+        with tap().blocked_on(call):
             store.set(f"joined/{rank}", "1")
             store.wait([f"joined/{other}" for other in range(size)], timeout)
-        finally:
-            del tap().waiting[thread]
         self._destroyed.clear()
         yield store, rank, size
 

@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import functools
 import io
 import os
 import pkgutil
@@ -37,7 +36,7 @@ def _run(script: Script, spec: RankSpec, send: Callable[[Any], None]) -> None:
     from shardlab.run.rank_side.joining import Joining
 
     os.environ["ROLE_RANK"] = str(spec.rank)
-    torch.set_num_threads(script.threads)
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     _open_streams(stderr_path(spec.folder, spec.rank) if script.separate_stderr else None)
     warnings.formatwarning = _format_warning
     Joining(spec, send).install()
@@ -49,20 +48,20 @@ def _run(script: Script, spec: RankSpec, send: Callable[[Any], None]) -> None:
 
         measuring = measuring_steps(send)
     main, process = _new_main(script), os.getpid()
+
+    def send_unless_forked(report: Any) -> None:
+        if os.getpid() == process:
+            send(report)
+
     _forget_shadowed_modules()
     older_modules = set(sys.modules)
     try:
         with measuring:
-            status = _execute(main, functools.partial(_send_from, process, send))
+            status = _execute(main, send_unless_forked)
             if os.getpid() != process:  # a child of the script's own `os.fork`
                 os._exit(status)
     finally:
         exiting.shut_down(main, older_modules)
-
-
-def _send_from(process: int, send: Callable[[Any], None], report: Any) -> None:
-    if os.getpid() == process:
-        send(report)
 
 
 def _open_streams(stderr_file: str | None) -> None:
