@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import logging
 import pickle
 import reprlib
 import sys
@@ -63,10 +64,15 @@ def _packed(value: Any, room: int, pickler: type[ResultPickler]) -> bytes:
 
 
 def _unpacked(data: bytes) -> Any:
+    # torch warns that a DeviceMesh has lost its groups, which a copy to look at does not need.
+    mesh_log = logging.getLogger("torch.distributed.device_mesh")
+    was_disabled, mesh_log.disabled = mesh_log.disabled, True
     try:
         return load_from_a_rank(data)
     except Exception as error:
         return LeftBehind(f"rebuilding it raised {type(error).__name__}")
+    finally:
+        mesh_log.disabled = was_disabled
 
 
 def rebuild_traceback(frames: Frames) -> tuple[TracebackType | None, dict[str, Any]]:

@@ -9,16 +9,15 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.utils.data import BatchSampler, DistributedSampler
 
-from shardlab.torch_private.lookup import Function, needed_to
+from shardlab.torch_private.lookup import needed_to
 from shardlab.torch_private.patches import _patch, wrapping_imports
-from shardlab.torch_private.tensors import never_compiled
 
 WARNING = "warn of silent mistakes"
 
@@ -60,16 +59,6 @@ def is_given_to_backward(tensor: torch.Tensor) -> bool:
 def is_dtensor(tensor: torch.Tensor) -> bool:
     """Asking `isinstance` would make every rank import DTensor, which takes a second."""
     return hasattr(tensor, "_local_tensor") and hasattr(tensor, "placements")
-
-
-def outside_graphs(function: Function) -> Function:
-    """As `torch.compiler.disable`, which would make every rank import the compiler."""
-
-    def call(*args: Any) -> Any:
-        return function(*args)
-
-    vars(call)["_torchdynamo_disable"] = True
-    return cast(Function, never_compiled(call))
 
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -40,9 +40,7 @@ def untyped(storage: Any) -> torch.UntypedStorage:
 
 def fake_tensors() -> Any:
     """A context in which new tensors have a shape and a device, and no memory."""
-    return find(SIMULATING, f"{_FAKES}:FakeTensorMode")(
-        allow_fallback_kernels=False, allow_non_fake_inputs=True
-    )
+    return find(SIMULATING, f"{_FAKES}:FakeTensorMode")(allow_fallback_kernels=False)
 
 
 @contextlib.contextmanager

@@ -126,6 +126,7 @@ for _name in "set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction.SKIP"
 
 def never_compiled(function: Function) -> Function:
     """Have `torch.compile` pass over this function and all that it calls, at no cost to a call."""
+    vars(function)["_torchdynamo_disable"] = True  # or compiled code that calls it would inline it
     if MEASURING not in lost:
         skip = _FRAMES._FrameAction.SKIP
         _FRAMES.set_code_exec_strategy(function.__code__, _FRAMES._FrameExecStrategy(skip, skip))

@@ -247,11 +247,20 @@ class Trainer:
         return [info.buffer for info in infos if info.buffer is not None]
 
 
+def by_kind(flat):
+    """In this order, so that a master that is a view of the weights counts as weights."""
+    return {
+        "optimizer": [[adam.state for adam in flat.adams], [b.master for b in flat.buckets]],
+        "gradients": [bucket.gradients for bucket in flat.buckets],
+        "weights": [bucket.weights for bucket in flat.buckets],
+    }
+
+
 def run_on_rank(case, layout):
     trainer = Trainer(case, layout)
     for step in range(STEPS - 1):
         trainer.step(*trainer.own_batch(step))
-    batch, kinds = trainer.own_batch(STEPS - 1), trainer.flat.by_kind() if trainer.flat else {}
+    batch, kinds = trainer.own_batch(STEPS - 1), by_kind(trainer.flat) if trainer.flat else {}
     held = kinds if trainer.flat else trainer.optimizer
     with measure(trainer.piece, held, trainer.receive_buffers()) as meter:
         for kind, tensors in kinds.items():
