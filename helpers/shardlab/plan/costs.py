@@ -13,7 +13,7 @@ from shardlab.plan.memory import peaks
 from shardlab.plan.memory.activations import repeated_share
 from shardlab.plan.memory.overheads import FITS, NO, TIGHT, Overheads, may_store_scores, overheads
 from shardlab.plan.memory.states import StateBytes
-from shardlab.plan.stage import Stage, telling_stages
+from shardlab.plan.stage import Stage, representative_stages
 from shardlab.plan.time.cluster import Cluster
 from shardlab.tables import Table
 
@@ -90,15 +90,15 @@ class Cost:
         if not (layout.microbatch and layout.stages):
             layout = dataclasses.replace(layout, microbatch=microbatch, stages=self._blocks)
         self.job, self.layout, self.microbatches = job, layout, share // microbatch
-        counts = telling_stages(job.shape, self._blocks)
-        self._telling = [StageCost(job, layout, index) for index in counts]
-        self.telling_stages = {each._stage: counts[each.index] for each in self._telling}
+        counts = representative_stages(job.shape, self._blocks)
+        self._costed = [StageCost(job, layout, index) for index in counts]
+        self.representative_stages = {each._stage: counts[each.index] for each in self._costed}
 
     def fits(self, nbytes: int) -> bool:
         """Whether the live tensors of every device peak at `nbytes` or less. See also `fit`."""
         if isinstance(nbytes, str | Cluster):
             raise PlanError('fits takes a number of bytes. For a GPU, use fit, as in fit("h100").')
-        return all(s.states.total <= nbytes and s.peak_bytes <= nbytes for s in self._telling)
+        return all(s.states.total <= nbytes and s.peak_bytes <= nbytes for s in self._costed)
 
     def fit(self, device: str | float | Cluster | Device) -> str:
         """The verdict "fits", "tight" or "no", for a GPU's name, a size or a `Cluster`.
@@ -117,7 +117,7 @@ class Cost:
 
     @functools.cached_property
     def _neediest(self) -> StageCost:
-        return max(self._telling, key=lambda stage: stage.needed_bytes)
+        return max(self._costed, key=lambda stage: stage.needed_bytes)
 
     @property
     def needed_bytes(self) -> int:
@@ -130,7 +130,7 @@ class Cost:
     @property
     def host_bytes(self) -> int:
         """What one device's offloaded states take of the CPU's memory."""
-        return max(map(peaks.host_bytes, self.telling_stages))
+        return max(map(peaks.host_bytes, self.representative_stages))
 
     @functools.cached_property
     def stages(self) -> list[StageCost]:
@@ -144,15 +144,15 @@ class Cost:
 
     @functools.cached_property
     def _fullest(self) -> StageCost:
-        return max(self._telling, key=lambda stage: stage.peak_bytes)
+        return max(self._costed, key=lambda stage: stage.peak_bytes)
 
     @functools.cached_property
     def _busiest(self) -> StageCost:
-        return max(self._telling, key=lambda stage: stage.sent_bytes)
+        return max(self._costed, key=lambda stage: stage.sent_bytes)
 
     @property
     def states(self) -> StateBytes:
-        return max((stage.states for stage in self._telling), key=lambda states: states.total)
+        return max((stage.states for stage in self._costed), key=lambda states: states.total)
 
     @property
     def peak_bytes(self) -> int:

@@ -56,6 +56,13 @@ def whole(name: str, value: Any, most: float = 10**9) -> int:
     return int(value)
 
 
+def positive(name: str, value: Any) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 1e-12 <= value <= 1e18):
+        raise PlanError(f"{name} must be a number above 0, and at most 1e18.")
+    return float(value)
+
+
 def _short(number: Any) -> str:
     """Python refuses to write an int of thousands of digits."""
     if 10**18 < abs(number) < math.inf:

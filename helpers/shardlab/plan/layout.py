@@ -9,7 +9,8 @@ from shardlab.plan.job import FSDP_MIXED, Job
 from shardlab.plan.reading.shape import Shape
 
 RECOMPUTES = ("none", "selective", "full")
-_DEGREES = ("data", "tensor", "pipeline", "context", "expert")
+DEGREES = ("data", "tensor", "pipeline", "context", "expert")
+COUNTS = (*DEGREES, "microbatch", "interleave", "replicate")  # the fields that are 1 or more
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Layout:
     separate_ends: bool = False
 
     def __post_init__(self) -> None:
-        for name in (*_DEGREES, "microbatch", "interleave", "replicate"):
+        for name in COUNTS:
             value = getattr(self, name)
             is_default = value is None and name == "microbatch"
             if not (is_default or (type(value) is int and value > 0)):
@@ -88,7 +89,7 @@ class Layout:
     @property
     def split(self) -> str:
         """In words, without the microbatch."""
-        words = [f"{name} {degree}" for name in _DEGREES if (degree := getattr(self, name)) > 1]
+        words = [f"{name} {degree}" for name in DEGREES if (degree := getattr(self, name)) > 1]
         text = ", ".join(words) or "one device"
         extras = {
             f"ZeRO-{self.zero}": self.zero,
@@ -111,7 +112,7 @@ def balance(blocks: int, stages: int) -> tuple[int, ...]:
     Late stages get one before early ones, which have more microbatches in flight.
     """
     each, spare = divmod(blocks, stages)
-    longer = {*[*range(stages - 2, -1, -1)][:spare]}
+    longer = range(stages - 1 - spare, stages - 1)
     return tuple(each + (stage in longer) for stage in range(stages))
 
 

@@ -29,12 +29,12 @@ class ParamGroup(NamedTuple):
     largest: int
     mlp: int  # the matrices whose gradients are made before attention's
     unsplit: int  # stored gradients of the parameters that every tensor-parallel rank has whole
-    trained: "ParamGroup | None" = None  # the part that is not frozen, if some of it is
+    unfrozen: "ParamGroup | None" = None  # None if nothing in the group is frozen
 
     @property
-    def learning(self) -> "ParamGroup":
+    def trained(self) -> "ParamGroup":
         """The part that has gradients and optimizer states."""
-        return self.trained or self
+        return self.unfrozen or self
 
 
 def _local(weight: Weight, sharding: Sharding) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def group_of(weights: tuple[Weight, ...], sharding: Sharding) -> ParamGroup:
         largest=max(numels, default=0),
         mlp=sum(n for n, w in zip(numels, weights, strict=True) if w.split and not w.in_attention),
         unsplit=_shard(unsplit, replicas, zero if zero >= 2 else 0),
-        trained=group_of(trained, sharding) if len(trained) < len(weights) else None,
+        unfrozen=group_of(trained, sharding) if len(trained) < len(weights) else None,
     )
 
 

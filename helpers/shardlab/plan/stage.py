@@ -29,10 +29,11 @@ def runs_by_stage(shape: Shape, stages: tuple[int, ...]) -> list[tuple[Run, ...]
 
 
 @functools.lru_cache(maxsize=1024)
-def telling_stages(shape: Shape, stages: tuple[int, ...]) -> dict[int, int]:
-    """Both ends, and the earliest of each kind between, since a later one has less in flight.
+def representative_stages(shape: Shape, stages: tuple[int, ...]) -> dict[int, int]:
+    """The stages that are worth costing, by index, with how many stages each one stands for.
 
-    Each comes with the number of stages that it stands for.
+    They are both ends, and the earliest of each kind of stage between them. A later stage with the
+    same blocks takes as long, and has fewer microbatches in flight.
     """
     runs = runs_by_stage(shape, stages)
     middle = {runs[index]: index for index in range(len(stages) - 2, 0, -1)}
@@ -66,7 +67,8 @@ class Stage:
         assert layout.microbatch and layout.stages
         self.job, self.layout, self.index = job, layout, index
         self.first, self.last = index == 0, index == layout.pipeline - 1
-        self.neighbours = 2 * layout.interleave - self.first - self.last  # of all its stages
+        # The stages that it exchanges messages with, counted for each of its interleaved parts.
+        self.neighbours = 2 * layout.interleave - self.first - self.last
         self.microbatches = job.batch_on(layout.devices) // (layout.data * layout.microbatch)
         # Forward passes that await their backward, each through 1/interleave of the blocks.
         later, cuts = layout.pipeline - index - 1, layout.interleave
@@ -89,8 +91,9 @@ class Stage:
             layout.tensor, layout.vocab_parallel, layout.expert, layout.shards, layout.zero
         )
         self.runs = runs_by_stage(job.shape, layout.stages)[index]
+        self.depth = layout.stages[index]  # in blocks
         self.ends = end_groups(job.shape, self.first, self.last, sharding)
         self.blocks = [(block_group(block, sharding), length) for block, length in self.runs]
         self.param_groups: list[tuple[ParamGroup, int]] = [*self.blocks, (self.ends.root, 1)]
         self.whole = _totals(self.param_groups)
-        self.trained = _totals([(group.learning, count) for group, count in self.param_groups])
+        self.trained = _totals([(group.trained, count) for group, count in self.param_groups])

@@ -4,17 +4,15 @@ from collections import Counter
 from typing import NamedTuple
 
 from shardlab.plan.arithmetic import ceil_div
-from shardlab.plan.layout import Layout
+from shardlab.plan.layout import DEGREES, Layout
 from shardlab.plan.memory.activations import FLOAT
 from shardlab.plan.param_groups import ParamGroup
 from shardlab.plan.stage import Stage
 
-SPLITS = ("data", "tensor", "pipeline", "context", "expert")
-
 
 def sent_by_split(stage: Stage) -> dict[str, int]:
     counts = (_data, _tensor, _pipeline, _context, _expert)
-    return {split: count(stage) for split, count in zip(SPLITS, counts, strict=True)}
+    return {split: count(stage) for split, count in zip(DEGREES, counts, strict=True)}
 
 
 def _lap(nbytes: int, ranks: int) -> int:
@@ -30,13 +28,13 @@ def gradients_by_ranks(stage: Stage) -> Counter[int]:
     """The elements of the gradients, by the number of ranks that have copies of them."""
     totals: Counter[int] = Counter()
     for group, count in stage.param_groups:
-        for padded, ranks in group.learning.buffers:
+        for padded, ranks in group.trained.buffers:
             totals[ranks] += count * padded
     return totals
 
 
 def tied_numel(stage: Stage) -> int:
-    tied = stage.ends.tied.learning
+    tied = stage.ends.tied.trained
     return tied.shard if stage.layout.zero >= 2 else tied.numel
 
 
@@ -66,7 +64,7 @@ def sharding_calls(layout: Layout) -> ShardingCalls:
 
 def gathered(layout: Layout, group: ParamGroup) -> ParamGroup:
     """Below ZeRO-3 every rank keeps whole weights, so only those that train are gathered."""
-    return group if layout.zero == 3 else group.learning
+    return group if layout.zero == 3 else group.trained
 
 
 def regathered_blocks(stage: Stage) -> list[int]:
@@ -94,10 +92,10 @@ def _data(stage: Stage) -> int:
     ]
     every = zip(stage.param_groups, [*in_microbatch, calls.root_gather], strict=True)
     for (group, count), gathers in every:
-        learning, buffers = group.learning, gathered(layout, group).buffers
+        trained, buffers = group.trained, gathered(layout, group).buffers
         gather = sum(_lap(sizes.compute * padded, ranks) for padded, ranks in buffers)
-        scatter = sum(_lap(reduced * padded, ranks) for padded, ranks in learning.buffers)
-        scatter += _all_reduce(reduced * learning.shard, layout.replicate)
+        scatter = sum(_lap(reduced * padded, ranks) for padded, ranks in trained.buffers)
+        scatter += _all_reduce(reduced * trained.shard, layout.replicate)
         sent += (microbatches * gathers + count * calls.step_gather) * gather + count * scatter
     if layout.separate_ends:  # backward gathers the embedding again
         sent += microbatches * _lap(sizes.compute * stage.ends.embedding, layout.shards)
@@ -118,14 +116,14 @@ def _tensor(stage: Stage) -> int:
     else:
         block = (4 + again * (1 + shape.dropout)) * all_reduce
         embedding = head = all_reduce
-    sent = block * sum(run.length for run in stage.runs)
+    sent = block * stage.depth
     if layout.vocab_parallel:
         # The loss needs each token's largest logit, sum of exponentials and target's logit.
         loss = 3 * _all_reduce(batch.tokens * FLOAT, layout.tensor)
         sent += stage.first * embedding + stage.last * (head + loss)
     sent *= stage.microbatches
     if layout.sequence_parallel:  # each rank's norms and biases saw only its own tokens
-        unsplit = sum(count * group.learning.unsplit for group, count in stage.param_groups)
+        unsplit = sum(count * group.trained.unsplit for group, count in stage.param_groups)
         sent += _all_reduce(stage.job.sizes.gradients * unsplit, layout.tensor)
     return sent
 
@@ -141,7 +139,7 @@ def _context(stage: Stage) -> int:
     """As in Llama 3: keys and values are gathered for each pass, and their gradients scattered."""
     laps = 3 + (stage.layout.recompute == "full")
     each = (stage.layout.context - 1) * stage.batch.keys_and_values(stage.job.shape)
-    return stage.microbatches * sum(run.length for run in stage.runs) * laps * each
+    return stage.microbatches * stage.depth * laps * each
 
 
 def _expert(stage: Stage) -> int:

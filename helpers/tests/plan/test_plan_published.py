@@ -77,8 +77,11 @@ def test_a_blocks_activations_are_korthikantis(s, b, h, a, t):
         "full_recompute": plain._replace(recompute="full"),
     }
     for name, formula in figures("korthikanti-table2")[0]["expected"].items():
-        planned = block_bytes(shape, shape.blocks[0], batches[name])
-        kept = planned.kept - planned.statistics * (name != "full_recompute")
+        batch = batches[name]
+        kept = block_bytes(shape, shape.blocks[0], batch).kept
+        if name != "full_recompute":  # the paper leaves out a few fp32 numbers for each token
+            kept -= 2 * 2 * 4 * batch.own_tokens  # the mean and the variance, in two norms
+            kept -= 4 * s * b * (a // batch.tensor) * (not batch.stored_scores)  # flash's log-sums
         assert kept == round(eval(formula, {"s": s, "b": b, "h": h, "a": a, "t": t})), name
 
 

@@ -44,24 +44,20 @@ def run_plan(arguments: argparse.Namespace) -> int:
 
 def _answer(arguments: argparse.Namespace) -> str:
     # Reading a model takes seconds, so the other mistakes are looked for first.
-    is_named = read_device(arguments.device, arguments.reserve).name in GPUS
+    gpu = read_device(arguments.device, arguments.reserve)
     gpus, node = whole("--gpus", arguments.gpus, MOST_DEVICES), whole("--node", arguments.node)
     top = None if arguments.top is None else whole("--top", arguments.top)
     if arguments.recompute and not arguments.trace:
         raise PlanError("--recompute goes with --trace. The search tries each kind by itself.")
     if arguments.export and arguments.trace:
         raise PlanError("--export prints only a framework's settings. Run --trace separately.")
-    rank_by, tokens = arguments.rank_by or (SPEED if is_named else "waste"), None
+    rank_by, tokens = arguments.rank_by or (SPEED if gpu.name in GPUS else "waste"), None
     if arguments.tokens is not None:
         tokens = whole("--tokens", parse_count(arguments.tokens) or arguments.tokens, 10**18)
     about_speed = (tokens, arguments.calibrate, arguments.network_gbps)
+    is_about_speed = arguments.tf32 or any(each is not None for each in about_speed)
     cluster = None
-    if (
-        is_named
-        or rank_by == SPEED
-        or arguments.tf32
-        or any(each is not None for each in about_speed)
-    ):
+    if gpu.name in GPUS or rank_by == SPEED or is_about_speed:  # Cluster refuses a memory size
         cluster = Cluster(arguments.device, node, arguments.network_gbps)
         cluster = _with_tf32(cluster) if arguments.tf32 else cluster
     job = Job(
@@ -83,13 +79,12 @@ def _answer(arguments: argparse.Namespace) -> str:
     if cluster and arguments.calibrate:
         cluster = _calibrated(cluster, arguments.calibrate, job, gpus, arguments.network_gbps)
     if arguments.export:
-        gpu = read_device(arguments.device, arguments.reserve)
         exported = export(arguments.export, job, gpus, node, gpu, cluster, rank_by)
         return json.dumps(exported.to_dict(), indent=2) if arguments.json else exported.script()
     device = cluster or arguments.device
     plan = search(job, gpus, device, rank_by=rank_by, node=node, reserve=arguments.reserve)
     plan = dataclasses.replace(plan, tokens=tokens)
-    traced = _trace(job, gpus, plan.device, arguments.recompute) if arguments.trace else None
+    traced = _trace(job, gpus, gpu, arguments.recompute) if arguments.trace else None
     if arguments.json:
         answer = plan.to_dict(top) | ({"trace": traced.to_dict()} if traced else {})
         return json.dumps(answer, indent=2)

@@ -7,30 +7,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardlab.plan.devices import read_device
-from shardlab.plan.inputs import PlanError, did_you_mean, one_of, parse_count, whole
+from shardlab.plan.inputs import PlanError, did_you_mean, one_of, parse_count, positive, whole
 from shardlab.plan.job import Job
-from shardlab.plan.layout import Layout
+from shardlab.plan.layout import COUNTS, Layout
 from shardlab.plan.reading.shape import gpt_shape
 from shardlab.plan.text_files import read_text
-from shardlab.plan.time.cluster import positive
 from shardlab.plan.time.forecasting import cost_to_forecast
 
 _LARGEST = 2 * 10**6  # bytes
 _MODEL = ("layers", "width", "heads", "vocab")
-_COUNTS = (
-    "data",
-    "tensor",
-    "pipeline",
-    "context",
-    "expert",
-    "microbatch",
-    "interleave",
-    "replicate",
-)
 _FLAGS = ("vocab_parallel", "sequence_parallel", "reshard", "separate_ends")
 _ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_KNOWN = {*_MODEL, *_COUNTS, *_FLAGS, "seconds", "seq", "batch", "zero", "recompute", "attention"}
+_KNOWN = {*_MODEL, *COUNTS, *_FLAGS, "seconds", "seq", "batch", "zero", "recompute", "attention"}
 _KNOWN |= {"gpus", "device", "network_gbps", "cluster", "precision"}
+_GIVE_THE_GPUS = ("gpus", "data", "tensor", "pipeline", "context")
 _FROM_COMMAND = ("fused", "optimizer", "offload", "chunked_loss")
 # What frameworks call the same columns. To ignore one would be to misread the run's layout.
 _OTHER_NAMES = {"dp": "data", "tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert"}
@@ -51,9 +41,7 @@ def read_runs(path: Path, like: Job | None = None, gpus: int = 1) -> list[TimedR
     runs, shapes = [], functools.cache(gpt_shape)
     for line, row in _rows(path):
         try:
-            if gpus > 1 and row.keys().isdisjoint(
-                ("gpus", "data", "tensor", "pipeline", "context")
-            ):
+            if gpus > 1 and row.keys().isdisjoint(_GIVE_THE_GPUS):
                 raise PlanError(
                     "It does not say how many GPUs the run had. Give its degrees in the columns "
                     "data, tensor, pipeline and context. For a run on one GPU, data is 1."
@@ -117,6 +105,9 @@ def _run(row: dict[str, str], like: Job | None, shapes: Any) -> TimedRun:
     def count(name: str, most: int = 10**9) -> int:
         return whole(name, number(name), most)
 
+    def amount(name: str) -> float:
+        return positive(name, float(number(name)))
+
     def flag(name: str) -> bool:
         one_of(name, row[name].lower(), _ANSWERS)
         return _ANSWERS[row[name].lower()]
@@ -133,7 +124,7 @@ def _run(row: dict[str, str], like: Job | None, shapes: Any) -> TimedRun:
         attention=row.get("attention", like.attention if like else "flash").lower(),
         **{name: getattr(like, name) for name in _FROM_COMMAND if like},
     )
-    options: dict[str, Any] = {name: count(name) for name in _COUNTS if name in row}
+    options: dict[str, Any] = {name: count(name) for name in COUNTS if name in row}
     options["vocab_parallel"] = options.get("tensor", 1) > 1
     options |= {name: flag(name) for name in _FLAGS if name in row}
     layout = Layout(
@@ -144,9 +135,6 @@ def _run(row: dict[str, str], like: Job | None, shapes: Any) -> TimedRun:
     if "gpus" in row and count("gpus") != layout.devices:
         raise PlanError(f"Its degrees make {layout.devices} devices, and gpus is {row['gpus']}.")
     cost_to_forecast(job, layout)
-    network = (
-        positive("network_gbps", float(number("network_gbps"))) if "network_gbps" in row else None
-    )
+    network = amount("network_gbps") if "network_gbps" in row else None
     device = read_device(row["device"]).name if "device" in row else None
-    seconds = positive("seconds", float(number("seconds")))
-    return TimedRun(job, layout, seconds, device, network, row.get("cluster", ""))
+    return TimedRun(job, layout, amount("seconds"), device, network, row.get("cluster", ""))

@@ -48,7 +48,6 @@ class BlockBytes(NamedTuple):
     kept: int  # from forward until this block's backward begins
     saved: int  # as its backward begins, after any recomputation
     attention: int  # the part of `saved` that is left when the MLP's backward is done
-    statistics: int  # the part that is a few numbers a token, which published formulas leave out
     mlp_scratch: int  # gradients of activations, at the height of the MLP's backward
     attention_scratch: int
 
@@ -61,26 +60,26 @@ def _norm(shape: Shape, batch: Microbatch, trained: bool) -> int:
 
 
 def _statistics(shape: Shape, batch: Microbatch) -> int:
+    """A norm saves each token's variance, and LayerNorm saves its mean too."""
     return batch.own_tokens * FLOAT * (1 if shape.rms_norm else 2)
 
 
 @functools.lru_cache(maxsize=4096)
 def block_bytes(shape: Shape, block: BlockShape, batch: Microbatch) -> BlockBytes:
     if block.inert:
-        return BlockBytes(0, 0, 0, 0, 0, 0)
+        return BlockBytes(0, 0, 0, 0, 0)
     tokens, size, residual = batch.tokens, batch.size, batch.residual(shape)
     heads = shape.heads // batch.tensor
-    normed, statistics = _norm(shape, batch, block.trained_norms), _statistics(shape, batch)
+    normed = _norm(shape, batch, block.trained_norms)
     norm = (1 + block.post_norms) * batch.own_tokens * shape.width * normed
+    norm += _statistics(shape, batch)
     mask = batch.own_tokens * shape.width if shape.dropout else 0  # a byte an element, as on GPUs
     # Sequence parallel saves a rank's own tokens, and gathers the others again in backward.
     gathered = tokens * shape.width * size if batch.sequence_parallel else 0
 
-    queries, keys_and_values = (
-        tokens * heads * shape.head_width * size,
-        batch.keys_and_values(shape),
-    )
-    attention = norm + statistics + 2 * queries + keys_and_values + mask  # the output is as large
+    queries = tokens * heads * shape.head_width * size
+    keys_and_values = batch.keys_and_values(shape)
+    attention = norm + 2 * queries + keys_and_values + mask  # the output is as large
     attention += residual * ("attention" in block.saved_inputs)
     if block.head_norms:
         attention += (queries + keys_and_values // 2) // size * normed
@@ -104,7 +103,7 @@ def block_bytes(shape: Shape, block: BlockShape, batch: Microbatch) -> BlockByte
     # The activation function's input and output; a gate adds the other factor and the product.
     copies = 1 + ("down" in block.saved_inputs) + 3 * shape.stepwise_gelu
     copies += block.gated * (1 if batch.fused else 2)
-    mlp = norm + statistics + copies * inner + mask + tokens * block.adapter_width * size
+    mlp = norm + copies * inner + mask + tokens * block.adapter_width * size
     mlp += residual * ("mlp" in block.saved_inputs)
     mlp_scratch = residual + (2 if block.gated or shape.stepwise_gelu else 1) * inner + gathered
     if chosen:  # each token's copies on their way to the experts and back, and the router's output
@@ -119,13 +118,11 @@ def block_bytes(shape: Shape, block: BlockShape, batch: Microbatch) -> BlockByte
     if batch.recompute == "full":
         kept = residual
     elif batch.recompute == "selective":  # every other linear layer's output, and attention's
-        linears = list(zip(block.products, block.row_parallel, strict=True))[::2]
+        every_other = list(zip(block.linears, block.row_parallel, strict=True))[::2]
         # A row-parallel layer's output is a partial sum, which has the full width on every rank.
-        outputs = sum(width // (1 if whole else batch.tensor) for (_, width), whole in linears)
+        outputs = sum(width // (1 if whole else batch.tensor) for (_, width), whole in every_other)
         kept = residual + tokens * outputs * size + queries + log_sums
-    return BlockBytes(
-        kept, saved, attention, 2 * statistics + log_sums, mlp_scratch, attention_scratch
-    )
+    return BlockBytes(kept, saved, attention, mlp_scratch, attention_scratch)
 
 
 class HeadBytes(NamedTuple):
@@ -145,6 +142,6 @@ def head_bytes(shape: Shape, batch: Microbatch) -> HeadBytes:
 def repeated_share(block: BlockShape, recompute: str) -> float:
     """The share of a block's forward pass that is computed a second time."""
     if recompute == "selective":
-        work = [inputs * outputs for inputs, outputs in block.products]
+        work = [inputs * outputs for inputs, outputs in block.linears]
         return sum(work[1::2]) / sum(work)
     return float(recompute == "full")

@@ -43,30 +43,34 @@ def receive_bytes(stage: Stage) -> int:
 
 
 def peak(stage: Stage, held: StateBytes) -> Moment:
-    moments = [*_backward(stage, held, stage.in_flight, again=False), *_finish(stage, held)]
+    moments = [*_backward(stage, held, stage.in_flight, accumulating=False), *_finish(stage, held)]
     if stage.microbatches > 1:  # a later backward meets the gradients of the earlier ones
         in_flight = min(stage.in_flight, stage.layout.interleave * stage.microbatches - 1)
-        moments += _backward(stage, held, in_flight, again=True)
+        moments += _backward(stage, held, in_flight, accumulating=True)
     return max(moments, key=sum)
 
 
-def _backward(stage: Stage, held: StateBytes, in_flight: int, again: bool) -> Iterator[Moment]:
+def _backward(
+    stage: Stage, held: StateBytes, in_flight: int, accumulating: bool
+) -> Iterator[Moment]:
     """Follows one microbatch's backward from the loss to the embedding.
 
     Memory changes by the same amount from one block to the next, so of a run of equal blocks
-    only the first two and the last two are looked at.
+    only the first two and the last two are looked at. `accumulating` means that the gradients of
+    earlier microbatches are there already.
     """
     job, layout, shape, batch = stage.job, stage.layout, stage.job.shape, stage.batch
     size, stored = job.sizes.compute, job.sizes.gradients
-    root, (root_learning, head, tied) = stage.ends.root, (part.learning for part in stage.ends)
+    root, (root_trained, head, tied) = stage.ends.root, (part.trained for part in stage.ends)
     residual, fsdp = batch.residual(shape), layout.zero == 3
     # In a pipeline, torch has FSDP keep whole weights and gradients until the step ends.
     deferred = fsdp and layout.pipeline > 1
     scatters = layout.zero >= 2 and not deferred  # each group's gradients, as soon as they are made
     # DDP's buckets, ZeRO's flat buffers and fp32 main gradients are there from the start.
-    standing = not fsdp and (layout.zero > 0 or layout.replicas > 1 or stored != size)
-    gains = not (standing or again or job.offload)  # else each new gradient is added and freed
-    piles_up = scatters or gains
+    preallocated = not fsdp and (layout.zero > 0 or layout.replicas > 1 or stored != size)
+    # Otherwise each new gradient is added to an existing one, or moved to the CPU, and freed.
+    keeps_new = not (preallocated or accumulating or job.offload)
+    piles_up = scatters or keeps_new
     regathers = fsdp and layout.reshard
 
     # With separate ends, the embedding is freed after its forward, and the head after its backward.
@@ -75,8 +79,8 @@ def _backward(stage: Stage, held: StateBytes, in_flight: int, again: bool) -> It
     weights = held.weights
     if fsdp:
         weights += size * (root.padded - embedding if regathers else stage.whole.padded)
-    gradients = held.gradients if standing or again else 0
-    if deferred and again:
+    gradients = held.gradients if preallocated or accumulating else 0
+    if deferred and accumulating:
         gradients = stored * stage.trained.numel
     other = receive_bytes(stage)
 
@@ -87,86 +91,74 @@ def _backward(stage: Stage, held: StateBytes, in_flight: int, again: bool) -> It
     output = loss.logits * (layout.pipeline > 1) if stage.last else residual
     if (cuts := layout.interleave) > 1:  # only one pass in flight is of the last stage of all
         activations = in_flight * activations // cuts + (in_flight - 1) * residual + output
-        if job.pipelining == "torch" and again:  # which keeps all that it has sent, until the end
+        if job.pipelining == "torch" and accumulating:  # it keeps all that it has sent in the step
             other += max(0, stage.neighbours * stage.microbatches - 2 * in_flight + 1) * residual
     else:
         activations = in_flight * (activations + output)
     if job.pipelining == "torch":
         other -= (in_flight - stage.first * min(in_flight, layout.pipeline)) * residual
 
-    def made(total: int, largest: int) -> int:
+    def alive(total: int, largest: int) -> int:
         """New gradients that are alive once `total` elements of them have been made."""
         return size * (total if piles_up or (deferred and stored != size) else min(total, largest))
 
-    ahead = size * stage.blocks[-1][0].padded if regathers else 0  # FSDP's prefetched all-gather
-    behind = 0  # the input of FSDP's last reduce-scatter, which it keeps until the next
+    prefetched = size * stage.blocks[-1][0].padded if regathers else 0  # FSDP's next all-gather
+    scatter_input = 0  # the input of FSDP's last reduce-scatter, which it keeps until the next
     if stage.last:
         top = activations + loss.norm
         copies = 3 if layout.vocab_parallel else 2  # `loss_parallel` makes the softmax as well
         earlier = size * head.largest * job.chunked_loss  # the gradient from the earlier chunks
-        yield (
-            weights,
-            gradients + earlier,
-            top + loss.log_probabilities,
-            other + copies * loss.log_probabilities,
-        )
+        scratch = copies * loss.log_probabilities
+        yield weights, gradients + earlier, top + loss.log_probabilities, other + scratch
         whole_input = residual * layout.tensor if batch.sequence_parallel else residual
         scratch = loss.logits + whole_input * (1 + batch.sequence_parallel)
-        yield weights, gradients + earlier + size * head.largest, top, other + ahead + scratch
+        yield weights, gradients + earlier + size * head.largest, top, other + prefetched + scratch
         if layout.separate_ends:
             weights -= size * head.padded
-            behind = stored * head.padded
-            yield weights, gradients + size * head.numel, activations, other + ahead + behind
-            gradients += stored * head.shard * gains
+            scatter_input = stored * head.padded
+            buffers = prefetched + scatter_input
+            yield weights, gradients + size * head.numel, activations, other + buffers
+            gradients += stored * head.shard * keeps_new
         elif piles_up:
             gradients += size * head.numel
         elif stage.first:  # autograd holds a tied weight's gradient until it has both parts
             gradients += size * tied.numel
 
-    remaining = sum(run.length for run in stage.runs)
+    remaining = stage.depth
     for (group, length), cost in zip(stage.blocks[::-1], costs[::-1], strict=True):
-        gathered, learning = size * group.padded if regathers else 0, group.learning
+        gathered, trained = size * group.padded if regathers else 0, group.trained
         # What each finished block leaves behind, or frees.
         gain_weights = gathered if deferred else gathered - size * group.padded * fsdp
-        gain_gradients = 0
-        if gains:
-            gain_gradients = stored * (learning.shard if scatters else learning.numel)
+        gain_gradients = stored * (trained.shard if scatters else trained.numel) * keeps_new
+        own_input = stored * trained.padded * (fsdp and scatters)  # to its reduce-scatter
         for done in {0, min(1, length - 1), max(0, length - 2), length - 1}:
             w = weights + done * gain_weights + gathered
             g = gradients + done * gain_gradients
             a = activations - (done + 1) * cost.kept
             prefetched = gathered if remaining - done > 1 else size * embedding
-            o = (
-                other
-                + prefetched
-                + (stored * learning.padded * (fsdp and scatters) if done else behind)
-            )
-            yield w, g + size * learning.largest, a + cost.saved, o + cost.mlp_scratch
-            yield w, g + made(learning.mlp, 0), a + cost.attention, o + cost.attention_scratch
-            yield w, g + made(learning.numel, learning.largest), a + residual, o + 3 * residual
+            o = other + prefetched + (own_input if done else scatter_input)
+            yield w, g + size * trained.largest, a + cost.saved, o + cost.mlp_scratch
+            yield w, g + alive(trained.mlp, 0), a + cost.attention, o + cost.attention_scratch
+            yield w, g + alive(trained.numel, trained.largest), a + residual, o + 3 * residual
             if scatters:  # the gradients are copied into one buffer, once the weights are freed
                 w -= size * group.padded * fsdp
-                o = other + prefetched + stored * learning.padded + residual
-                yield w, g + max(size * learning.numel, stored * learning.shard), a, o
+                o = other + prefetched + stored * trained.padded + residual
+                yield w, g + max(size * trained.numel, stored * trained.shard), a, o
         weights += length * gain_weights
         gradients += length * gain_gradients
         activations -= length * cost.kept
-        behind = stored * learning.padded * (fsdp and scatters)
+        scatter_input = own_input
         remaining -= length
 
-    rest = root_learning.numel - head.numel
+    rest = root_trained.numel - head.numel
     weights += size * embedding
     if stage.first:
         both = 2 * size * tied.numel if stage.last else 0  # the embedding's part, and their sum
-        yield (
-            weights,
-            gradients + made(rest, root_learning.largest) + both,
-            activations,
-            other + behind,
-        )
+        made = alive(rest, root_trained.largest) + both
+        yield weights, gradients + made, activations, other + scatter_input
     if scatters:
         weights -= size * (embedding or root.padded) * fsdp
-        copy = stored * (embedding or root_learning.padded)
+        copy = stored * (embedding or root_trained.padded)
         yield weights, gradients + size * rest, activations, other + copy
 
 
@@ -178,12 +170,12 @@ def _finish(stage: Stage, held: StateBytes) -> Iterator[Moment]:
         for group in stage.ends.root, stage.blocks[0][0]:  # in the order that FSDP reduces them
             weights = held.weights + sizes.compute * (stage.whole.padded - freed - group.padded)
             left = stage.trained.numel - reduced + reduced // stage.layout.shards
-            copy = sizes.gradients * group.learning.padded
+            copy = sizes.gradients * group.trained.padded
             yield weights, sizes.gradients * left, 0, buffers + copy
-            freed, reduced = group.padded, group.learning.padded
+            freed, reduced = group.padded, group.trained.padded
     # Master weights need fp32 gradients, which are made for one group at a time.
     cast = (
-        FLOAT * max(group.learning.shard for group, _ in stage.param_groups)
+        FLOAT * max(group.trained.shard for group, _ in stage.param_groups)
         if sizes.master and sizes.gradients < FLOAT and not stage.job.offload
         else 0
     )

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from shardlab.plan.costs import Cost
 from shardlab.plan.devices import GPUS, Device
-from shardlab.plan.job import FSDP_MIXED, Job
+from shardlab.plan.inputs import PlanError
+from shardlab.plan.job import Job
 from shardlab.plan.layout import Layout
 from shardlab.plan.memory.overheads import FITS
 
@@ -32,14 +33,17 @@ def savings(
     job: Job, device: Device, layouts: Callable[[Job], Iterable[Layout]]
 ) -> tuple[Saving, ...]:
     """The smallest sets of savers that are enough: none has a saver that it could do without."""
-    unused = [option for option in SAVERS if _is_open(option, job, device)]
+    unused = [option for option in SAVERS if _is_available(option, job, device)]
     found: dict[frozenset[str], Saving] = {}
     for count in range(1, len(unused) + 1):
         for options in itertools.combinations(unused, count):
             changes = {key: value for option in options for key, value in SAVERS[option].items()}
-            if any(known <= {*options} for known in found) or not _is_valid(vars(job) | changes):
+            if any(known <= {*options} for known in found):
                 continue
-            changed = job.changed(**changes)
+            try:
+                changed = job.changed(**changes)
+            except PlanError:  # they do not go together, as with --four-bit and no LoRA
+                continue
             costs = (Cost(changed, layout) for layout in layouts(changed))
             best = min(costs, key=lambda cost: cost.needed_bytes, default=None)
             if best and best.fit(device) == FITS:
@@ -49,7 +53,7 @@ def savings(
     return (*whole[:MOST], *adapted[:MOST])
 
 
-def _is_open(option: str, job: Job, device: Device) -> bool:
+def _is_available(option: str, job: Job, device: Device) -> bool:
     """Whether the job does not use this saver yet, and could."""
     [(key, value)] = SAVERS[option].items()
     if key == "lora":
@@ -57,7 +61,3 @@ def _is_open(option: str, job: Job, device: Device) -> bool:
     if value == "bf16" and device.name in GPUS and not GPUS[device.name].has_bf16:
         return False
     return getattr(job, key) != value
-
-
-def _is_valid(options: dict[str, Any]) -> bool:
-    return not options["four_bit"] or bool(options["lora"] and options["precision"] != FSDP_MIXED)

@@ -21,7 +21,7 @@ MOST_DEVICES = 2**20
 Mesh = tuple[int, int, int, int]  # the pipeline, data, context and tensor degrees
 
 
-def _tier(cost: Cost) -> int:
+def _waste_band(cost: Cost) -> int:
     return int(round(cost.waste * 10, 9))
 
 
@@ -30,7 +30,7 @@ RULES: dict[str, tuple[str, Callable[[Cost], Any]]] = {
     "waste": (
         "least time idle or recomputing (in bands of 10%), then least context parallel, "
         "then fewest bytes sent",
-        lambda cost: (_tier(cost), cost.layout.context, cost.sent_bytes, cost.peak_bytes),
+        lambda cost: (_waste_band(cost), cost.layout.context, cost.sent_bytes, cost.peak_bytes),
     ),
     "traffic": ("fewest bytes sent", lambda cost: (cost.sent_bytes, cost.waste, cost.peak_bytes)),
     "memory": ("lowest peak", lambda cost: (cost.peak_bytes, cost.waste, cost.sent_bytes)),
@@ -93,9 +93,7 @@ def ranked(
 def _savings(job: Job, gpus: int, node: int, device: Device) -> tuple[Saving, ...]:
     """Tries the meshes with the most data parallel, since a fine-tune rarely uses others."""
     meshes = sorted(_meshes(job, gpus, node), key=lambda mesh: (-mesh[1], mesh[0]))[:2]
-    return savings(
-        job, device, lambda job: (s for m in meshes for s in _options(job, m, lean=True))
-    )
+    return savings(job, device, lambda changed: _leanest(changed, meshes))
 
 
 def layouts(job: Job, gpus: int, *, node: int = NODE) -> Iterator[Layout]:
@@ -113,15 +111,11 @@ def _checked(job: Job, gpus: int, node: int) -> tuple[int, int]:
     return whole("gpus", gpus, MOST_DEVICES), whole("node", node)
 
 
-def _tensor_degrees(job: Job, gpus: int, node: int) -> list[int]:
-    """A group that does not divide the node would straddle two, unless there is only one."""
-    return [
-        t for t in tensor_degrees(job.shape) if gpus % t == 0 and (gpus <= node or node % t == 0)
-    ]
-
-
 def _meshes(job: Job, gpus: int, node: int) -> Iterator[Mesh]:
-    for tensor in _tensor_degrees(job, gpus, node):
+    for tensor in tensor_degrees(job.shape):
+        # A group that does not divide the node would straddle two, unless there is only one.
+        if gpus % tensor or (gpus > node and node % tensor):
+            continue
         for pipeline in divisors(gpus // tensor):
             if pipeline > len(job.shape.blocks):
                 break
@@ -134,10 +128,16 @@ def _meshes(job: Job, gpus: int, node: int) -> Iterator[Mesh]:
 def all_splits(job: Job, gpus: int, node: int, selective: bool = False) -> Iterator[Layout]:
     """The valid layouts with microbatches of one sequence."""
     for mesh in _meshes(job, gpus, node):
-        yield from _options(job, mesh, selective=selective)
+        yield from _splits_on(job, mesh, selective=selective)
 
 
-def _options(job: Job, mesh: Mesh, lean: bool = False, selective: bool = False) -> Iterator[Layout]:
+def _leanest(job: Job, meshes: Iterable[Mesh]) -> Iterator[Layout]:
+    return (split for mesh in meshes for split in _splits_on(job, mesh, lean=True))
+
+
+def _splits_on(
+    job: Job, mesh: Mesh, lean: bool = False, selective: bool = False
+) -> Iterator[Layout]:
     """The layouts on one mesh. If `lean`, only those that might have its lowest peak."""
     pipeline, data, context, tensor = mesh
     replicas = data * context
@@ -198,6 +198,7 @@ def _fewest(job: Job, device: Device, node: int) -> Cost | None:
     dense = [
         int(sum(w.numel * w.packing for w in b.weights if not w.per_expert)) for b in shape.blocks
     ]
+    smallest = min(dense)
     # However many devices share the states, each needs one block's weights, and the next one's.
     if 2 * sizes.compute * max(dense) // max(tensors) > usable:
         return None
@@ -212,10 +213,8 @@ def _fewest(job: Job, device: Device, node: int) -> Cost | None:
         return (cost for split in splits if (cost := Cost(job, split)).fit(device) == FITS)
 
     def enough(gpus: int) -> bool:
-        meshes = filter(hopeful, _meshes(job, gpus, node))
-        return any(fitting(split for mesh in meshes for split in _options(job, mesh, lean=True)))
+        return any(fitting(_leanest(job, filter(hopeful, _meshes(job, gpus, node)))))
 
-    smallest = min(dense)
     least = 1 if job.offload else ceil_div(Cost(job, Layout()).states.total, usable)
     counts: Iterable[int]
     if job.batch:

@@ -3,12 +3,11 @@
 import numbers
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardlab.plan.inputs import PlanError, parse_count, whole
 from shardlab.plan.reading.config_files import find_config
-from shardlab.plan.reading.presets import COURSE_GPT, HUB_NAMES
+from shardlab.plan.reading.presets import COURSE_GPT, preset_name
 from shardlab.plan.reading.shape import Shape, typical_shape
 from shardlab.plan.reading.stored_shapes import stored_shape
 
@@ -59,8 +58,7 @@ def _built_in(model: Any) -> Shape | None:
     """A stored shape, which saves the seconds that importing torch and transformers takes."""
     if not isinstance(model, str) or os.path.exists(os.path.join(model.strip(), "config.json")):
         return None
-    name = model.strip().lower()
-    return stored_shape(HUB_NAMES.get(name, name), _name(model))
+    return stored_shape(preset_name(model), _name(model))
 
 
 def stated_count(model: Any) -> int | None:
@@ -74,12 +72,9 @@ def stated_count(model: Any) -> int | None:
 
 def meta_model(model: Any) -> "nn.Module":
     """The module itself, or one built on the meta device."""
-    is_course_gpt = isinstance(model, str) and model.strip().lower() == COURSE_GPT
+    is_course_gpt = isinstance(model, str) and preset_name(model) == COURSE_GPT
     if isinstance(model, str | os.PathLike | Mapping) and not is_course_gpt:
-        if isinstance(model, Mapping):
-            config = dict(model)
-        else:
-            config = find_config(model if isinstance(model, str) else Path(model))
+        config = dict(model) if isinstance(model, Mapping) else find_config(model)
 
         from shardlab.plan.reading.building import build
 

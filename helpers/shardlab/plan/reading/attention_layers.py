@@ -7,6 +7,7 @@ from torch import nn
 
 from shardlab.plan.inputs import PlanError
 from shardlab.plan.reading.settings import setting
+from shardlab.plan.reading.unsupported import GIVE_A_COUNT
 
 ATTENTION = re.compile(r"att(n|ention|$|\.)(?!.*(norm|ln))", re.IGNORECASE)
 OUTPUT = re.compile(r"(^|\.)(o|wo|out|o_proj|out_proj|c_proj|dense|out_lin|attention_out|Wo)$")
@@ -34,13 +35,13 @@ def read_attention(
         if kind not in _FULL | _WINDOWED | _NO_SOFTMAX:
             raise PlanError(
                 f'{name} has layers of the type "{kind}", which the planner does not model. '
-                "To see the memory of its states alone, give its parameter count instead."
+                + GIVE_A_COUNT
             )
         width = 0 if kind in _NO_SOFTMAX else _width(layer, own)
         if not width and kind not in _NO_SOFTMAX and _attention_modules(layer):
             raise PlanError(
-                f"The planner cannot find the width of the attention layers of {name}. To see "
-                "the memory of its states alone, give its parameter count instead."
+                f"The planner cannot find the width of the attention layers of {name}. "
+                + GIVE_A_COUNT
             )
         found.append(LayerAttention(width, _window(config, kind, name) if width else None))
     return found

@@ -10,17 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from shardlab.plan.inputs import PlanError, did_you_mean, whole
-from shardlab.plan.reading.config_files import NEEDS_EXTRA
 from shardlab.plan.reading.settings import EXPERTS, EXPERTS_PER_TOKEN, setting
-
-try:
-    import transformers
-except ImportError:
-    raise PlanError(NEEDS_EXTRA) from None
 
 # The sizes that decide a plan, under transformers' standard names, and the most that makes sense.
 _SIZES = {
@@ -211,14 +206,7 @@ def _check_defaults(
                 )
     listed = ", ".join(filled.values())
     notes = (f"These sizes are transformers' defaults, not the config's: {listed}.",) * bool(filled)
-    for standard, older_names in _OLDER_NAMES.items():
-        key, used = config.attribute_map.get(standard, standard), setting(config, standard)
-        for older in older_names if stated.keys().isdisjoint({key, standard}) else ():
-            if used and not hasattr(type(config), older) and stated.get(older) not in (None, used):
-                raise PlanError(
-                    f'{name} gives "{older}", which transformers ignores here, and it would '
-                    f'assume {used:,}. Rename it to "{key}".'
-                )
+    _refuse_older_names(config, stated, name)
     text = config.get_text_config()
     for key, inner in stated.items():
         if isinstance(inner, dict) and getattr(config, key, None) is text:
@@ -231,6 +219,19 @@ def _check_defaults(
             'Check "num_attention_heads" and "num_key_value_heads".'
         )
     return notes
+
+
+def _refuse_older_names(config: Any, stated: dict[str, Any], name: str) -> None:
+    for standard, older_names in _OLDER_NAMES.items():
+        key, used = config.attribute_map.get(standard, standard), setting(config, standard)
+        if not used or key in stated or standard in stated:
+            continue
+        for older in older_names:
+            if not hasattr(type(config), older) and stated.get(older) not in (None, used):
+                raise PlanError(
+                    f'{name} gives "{older}", which transformers ignores here, and it would '
+                    f'assume {used:,}. Rename it to "{key}".'
+                )
 
 
 def _model(config: Any) -> Any:

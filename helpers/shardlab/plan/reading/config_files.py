@@ -1,5 +1,6 @@
 """Finds a Hugging Face config.json and reads it, however an editor has saved it."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -7,36 +8,32 @@ from typing import Any
 import rapidjson
 
 from shardlab.plan.inputs import PlanError, did_you_mean
-from shardlab.plan.reading.presets import CONFIGS, COURSE_GPT, HUB_NAMES
+from shardlab.plan.reading.presets import CONFIGS, COURSE_GPT, preset_name
 from shardlab.plan.text_files import read_text
 
 _LARGEST = 20 * 10**6  # bytes; a classifier's config lists its labels, and may have a few MB
-NEEDS_EXTRA = (
-    "Reading a Hugging Face model needs transformers. Run: pip install 'transformers>=5.21,<6'. "
-    "A parameter count, such as 7B, works without it."
-)
 
 
-def find_config(model: str | Path) -> dict[str, Any]:
+def find_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     """The config in a file or folder, of a well-known model, or of a model on the Hub."""
-    name = str(model).strip()
-    known = HUB_NAMES.get(name.lower(), name.lower()) if isinstance(model, str) else None
+    name = os.fspath(model).strip()
+    is_a_name = isinstance(model, str)
     path = Path(name).expanduser()
     try:
-        is_folder, exists = path.is_dir(), path.exists()
+        is_folder, exists = name and path.is_dir(), name and path.exists()  # Path("") is "."
     except OSError as error:
         raise PlanError(f"Cannot look for {name[:80]}: {error.strerror}.") from None
-    if is_folder and name and (path / "config.json").exists():
+    if is_folder and (path / "config.json").exists():
         return read_config(path / "config.json")
-    if known in CONFIGS:
-        return dict(CONFIGS[known])
-    if is_folder and name:
+    if is_a_name and preset_name(name) in CONFIGS:
+        return dict(CONFIGS[preset_name(name)])
+    if is_folder:
         raise PlanError(f"The folder {path} has no config.json. Give the path of the file itself.")
-    if exists and name:
+    if exists:
         return read_config(path)
-    if known is not None and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and path.suffix != ".json":
+    if is_a_name and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and path.suffix != ".json":
         return read_config(_download(name))
-    if known is None or path.suffix == ".json" or len(path.parts) > 1:
+    if not is_a_name or path.suffix == ".json" or len(path.parts) > 1:
         raise PlanError(f"There is no file or folder {path}. Check the path.")
     names = [COURSE_GPT, *CONFIGS]
     raise PlanError(
@@ -48,10 +45,8 @@ def find_config(model: str | Path) -> dict[str, Any]:
 
 def _download(name: str) -> Path:
     """Fetches config.json and no other file."""
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise PlanError(NEEDS_EXTRA) from None
+    from huggingface_hub import hf_hub_download  # slow to import
+
     try:
         return Path(hf_hub_download(name, "config.json"))
     except Exception as error:  # the Hub's client and its HTTP library share no narrower class

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,8 +13,8 @@ from shardlab import torch_private
 from shardlab.plan.inputs import PlanError
 from shardlab.plan.reading.blocks import blocks_of
 from shardlab.plan.reading.copies import copy_to, example_input
-from shardlab.plan.reading.from_module import ends_of
-from shardlab.plan.reading.shape import BlockShape, Shape, Weight
+from shardlab.plan.reading.from_module import ends_of, weight_of
+from shardlab.plan.reading.shape import BlockShape, Shape, Split
 
 _SEQ = 7  # an unlikely width, so that attention's scores can be told by their shape
 _INSTEAD = "To measure such a model at any scale, write its training step and use `simulate`."
@@ -88,7 +88,7 @@ def shape_by_watching(module: nn.Module, name: str) -> Shape:
     passes, vocab = _watch(model, blocks, name)
     distinct: dict[Any, BlockShape] = {}
     shapes = [_block(block, seen, name) for block, seen in zip(blocks, passes, strict=True)]
-    shapes = [distinct.setdefault((s.weights, s.products), s) for s in shapes]
+    shapes = [distinct.setdefault((s.weights, s.linears), s) for s in shapes]
     embedding, head, tied = ends_of(model, blocks, vocab)
     width = passes[0].width
     heads, kv_heads, head_width = _heads(passes, width)
@@ -186,22 +186,19 @@ def _block(block: nn.Module, seen: _Pass, name: str) -> BlockShape:
                 f"{name} does not use its parameter {path} once, as a linear layer's weight, so "
                 f"the planner cannot count the work that it does. {_INSTEAD}"
             )
-        rows = len(parameter) if parameter.ndim else 1
-        split: Literal["rows", "columns", None] = None
+        split: Split = None
         if parameter.ndim > 1 and (last := by_weight.get(_key(parameter))):
             split = "columns" if last.closes else "rows"
-        elif last and path.endswith("bias") and rows == last.outputs:
+        elif last and path.endswith("bias") and parameter.shape == (last.outputs,):
             split, last = (None if last.closes else "rows"), None
-        in_attention = bool(last and last.in_attention)
-        columns, trained = parameter.numel() // rows, parameter.requires_grad
-        weights.append(Weight(rows, columns, split, in_attention, trained=trained))
+        weights.append(weight_of(parameter, split, in_attention=bool(last and last.in_attention)))
     mlp = [each for each in by_weight.values() if not each.in_attention]
     closed = sum(each.inputs for each in mlp if each.closes)
     return BlockShape(
         tuple(weights),
         closed,
         gated=sum(each.outputs for each in mlp if not each.closes) == 2 * closed > 0,
-        products=tuple((each.inputs, each.outputs) for each in seen.linears),
+        linears=tuple((each.inputs, each.outputs) for each in seen.linears),
         row_parallel=tuple(each.closes for each in seen.linears),
         attention_width=sum(
             each.inputs for each in seen.linears if each.in_attention and each.closes

@@ -11,7 +11,7 @@ from shardlab.plan.inputs import PlanError
 from shardlab.plan.reading.attention_layers import ATTENTION, OUTPUT, read_attention
 from shardlab.plan.reading.blocks import blocks_of
 from shardlab.plan.reading.settings import EXPERTS, experts_per_token, setting
-from shardlab.plan.reading.shape import BlockShape, Shape, Weight
+from shardlab.plan.reading.shape import BlockShape, Shape, Split, Weight
 from shardlab.plan.reading.unsupported import require_experts_read, require_plain_layers
 
 # The transformers families whose activations the tests measure.
@@ -23,8 +23,9 @@ _QUANTISED = (
 
 
 def shape_of(model: nn.Module, name: str) -> Shape:
-    config = getattr(model, "config", None)
-    text: Any = text_config(config)
+    config: Any = getattr(model, "config", None)
+    # A multimodal model's config has a part that describes its language model.
+    text = config.get_text_config() if hasattr(config, "get_text_config") else config
     width = setting(text, "hidden_size", "width")
     heads = setting(text, "num_attention_heads", "heads")
     vocab = setting(text, "vocab_size", "vocab")
@@ -47,7 +48,7 @@ def shape_of(model: nn.Module, name: str) -> Shape:
         block = dataclasses.replace(
             block, inert=not is_reached, attention_width=attention.width, window=attention.window
         )
-        key = block.weights, block.products, is_reached, attention
+        key = block.weights, block.linears, is_reached, attention
         blocks.append(distinct.setdefault(key, block))
     routed = any(block.expert_width for block in blocks)
     softmax = [layer for layer, each in zip(layers, attentions, strict=True) if each.width]
@@ -84,9 +85,10 @@ def shape_of(model: nn.Module, name: str) -> Shape:
     )
 
 
-def text_config(config: Any) -> Any:
-    """The part of a multimodal model's config that describes its language model."""
-    return config.get_text_config() if hasattr(config, "get_text_config") else config
+def weight_of(parameter: nn.Parameter, split: Split = None, in_attention: bool = False) -> Weight:
+    rows = len(parameter) if parameter.ndim else 1
+    columns = parameter.numel() // rows
+    return Weight(rows, columns, split, in_attention, trained=parameter.requires_grad)
 
 
 def _is_conv1d(module: nn.Module) -> bool:
@@ -121,9 +123,9 @@ def _closes(path: str, inputs: int, outputs: int, width: int) -> bool:
     return outputs == width and (inputs != width or "down" in path)
 
 
-def _is_of_experts(path: str, parameter: nn.Parameter, experts: int, is_linear: bool) -> bool:
+def _is_of_experts(path: str, parameter: nn.Parameter, experts: int) -> bool:
     """Whether it holds a tensor of each expert, stacked or, as in DBRX, end to end."""
-    is_routed = re.search(r"(?<!shared_)experts\b", path) and not is_linear
+    is_routed = re.search(r"(?<!shared_)experts\b", path)
     return bool(experts and is_routed and parameter.ndim > 1 and len(parameter) % experts == 0)
 
 
@@ -133,40 +135,34 @@ def _block(layer: nn.Module, width: int, experts: int) -> BlockShape:
         for path, sizes in _linears(layer).items()
         if not (experts and sizes[1] in (1, experts))
     }
+    closing = {path for path, sizes in linears.items() if _closes(path, *sizes, width)}
     weights, opened, closed, adapters = [], 0, 0, 0
     saved_inputs, norms = set(), {}
     for full_name, parameter in layer.named_parameters():
-        owner, _, leaf = full_name.rpartition(".")
-        path, trained = _plain_path(owner), parameter.requires_grad
-        rows = parameter.shape[0] if parameter.ndim else 1
-        weight = Weight(rows, parameter.numel() // rows, None, bool(ATTENTION.search(path)))
-        weight = dataclasses.replace(weight, trained=trained)
-        adapted = path.partition(".lora_")[0]
-        adapters += rows * ("lora_A" in path)
-        if trained and parameter.ndim > 1:
-            closes = adapted in linears and _closes(adapted, *linears[adapted], width)
+        owner_path, _, leaf = full_name.rpartition(".")
+        owner, path = layer.get_submodule(owner_path), _plain_path(owner_path)
+        weight = weight_of(parameter, in_attention=bool(ATTENTION.search(path)))
+        of_experts = path not in linears and _is_of_experts(path, parameter, experts)
+        closes = path.partition(".lora_")[0] in closing  # an adapter goes with its layer
+        adapters += weight.rows * ("lora_A" in path)
+        if weight.trained and parameter.ndim > 1:
             if weight.in_attention:
                 saved_inputs |= set() if closes else {"attention"}
             else:
-                saved_inputs |= (
-                    {"mlp", "down"}
-                    if _is_of_experts(path, parameter, experts, path in linears)
-                    else {"down" if closes else "mlp"}
-                )
-        if "Norm" in type(layer.get_submodule(owner)).__name__:
-            norms[path.rpartition(".")[2]] = trained
-        if experts and _is_of_experts(path, parameter, experts, path in linears):
-            weight = Weight(experts, weight.numel // experts, "columns", False, True, trained)
-        elif path in linears:
-            closes = _closes(path, *linears[path], width)
-            if leaf == "weight":
-                by_columns = closes != _is_conv1d(layer.get_submodule(owner))
-                weight = dataclasses.replace(weight, split="columns" if by_columns else "rows")
-                if not weight.in_attention:
-                    closed += linears[path][0] if closes else 0
-                    opened += 0 if closes else linears[path][1]
-            elif not closes:
-                weight = dataclasses.replace(weight, split="rows")
+                saved_inputs |= {"mlp", "down"} if of_experts else {"down" if closes else "mlp"}
+        if "Norm" in type(owner).__name__:
+            norms[path.rpartition(".")[2]] = weight.trained
+        if of_experts:
+            each = weight.numel // experts
+            weight = Weight(experts, each, "columns", per_expert=True, trained=weight.trained)
+        elif path in linears and leaf == "weight":
+            by_columns = closes != _is_conv1d(owner)
+            weight = dataclasses.replace(weight, split="columns" if by_columns else "rows")
+            if not weight.in_attention:
+                closed += linears[path][0] if closes else 0
+                opened += 0 if closes else linears[path][1]
+        elif path in linears and not closes:  # the bias of a column-parallel layer
+            weight = dataclasses.replace(weight, split="rows")
         weights.append(weight)
     # An expert's matrices are stacked, (experts, ·, ·), with gate and up side by side if gated.
     sides = sorted(w.columns // width for w in weights if w.per_expert and w.columns >= 8 * width)
@@ -177,7 +173,7 @@ def _block(layer: nn.Module, width: int, experts: int) -> BlockShape:
         min(sides, default=0),
         gated,
         tuple(linears.values()),
-        row_parallel=tuple(_closes(path, *sizes, width) for path, sizes in linears.items()),
+        row_parallel=tuple(path in closing for path in linears),
         head_norms="q_norm" in norms,
         post_norms="post_feedforward_layernorm" in norms and "input_layernorm" in norms,
         saved_inputs=frozenset(saved_inputs),
@@ -209,27 +205,20 @@ def ends_of(
     embedding: dict[int, Weight] = {}
     head: dict[int, Weight] = {}
     tied, past_blocks = None, False
-    for module in _modules_in_order(model):
+    # Embeddings come first, so that an output layer that is tied to one is seen as the copy.
+    for module in sorted(model.modules(), key=lambda each: not isinstance(each, nn.Embedding)):
         for parameter in module.parameters(recurse=False):
-            key, rows = id(parameter), parameter.shape[0] if parameter.ndim else 1
+            key = id(parameter)
             if key in in_blocks:
                 past_blocks = True
             elif key in embedding and isinstance(module, nn.Linear):
                 tied = embedding[key]
             elif key not in embedding and key not in head:
-                split: Any = "vocabulary" if rows == vocab else None
+                split: Split = "vocabulary" if parameter.shape[:1] == (vocab,) else None
                 if isinstance(module, nn.Embedding) and any(w.split for w in embedding.values()):
                     split = None  # a table of positions that happens to be as long
                 elif parameter.ndim < 2 and not isinstance(module, nn.Linear):
                     split = None  # a norm that happens to be as wide
                 late = past_blocks and not isinstance(module, nn.Embedding)
-                weight = Weight(
-                    rows, parameter.numel() // rows, split, trained=parameter.requires_grad
-                )
-                (head if late else embedding)[key] = weight
+                (head if late else embedding)[key] = weight_of(parameter, split)
     return tuple(embedding.values()), tuple(head.values()), tied
-
-
-def _modules_in_order(model: nn.Module) -> list[nn.Module]:
-    """Embeddings come first, so that an output layer that is tied to one is seen as the copy."""
-    return sorted(model.modules(), key=lambda module: not isinstance(module, nn.Embedding))

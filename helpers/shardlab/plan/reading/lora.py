@@ -38,10 +38,10 @@ def _adapted(block: BlockShape, rank: int, packing: float) -> BlockShape:
         else weight
         for weight in block.weights
     )
-    pairs = ((Weight(rank, inputs), Weight(outputs, rank)) for inputs, outputs in block.products)
+    pairs = ((Weight(rank, inputs), Weight(outputs, rank)) for inputs, outputs in block.linears)
     return dataclasses.replace(
         block,
         weights=(*_frozen(base), *(weight for pair in pairs for weight in pair)),
         trained_norms=False,
-        adapter_width=rank * len(block.products),
+        adapter_width=rank * len(block.linears),
     )

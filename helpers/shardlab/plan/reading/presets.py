@@ -71,3 +71,8 @@ HUB_NAMES = {
     "bigscience/bloom": "bloom-176b",
 }
 COURSE_GPT = "course-gpt"
+
+
+def preset_name(typed: str) -> str:
+    name = typed.strip().lower()
+    return HUB_NAMES.get(name, name)

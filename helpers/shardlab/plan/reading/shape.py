@@ -2,9 +2,11 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from shardlab.plan.inputs import PlanError
+
+Split = Literal["rows", "columns", "vocabulary", None]  # what tensor parallel divides
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class Weight:
 
     rows: int
     columns: int = 1
-    split: Literal["rows", "columns", "vocabulary", None] = None  # what tensor parallel divides
+    split: Split = None
     in_attention: bool = False
     per_expert: bool = False  # the rows are experts
     trained: bool = True
@@ -31,10 +33,10 @@ class BlockShape:
     mlp_width: int  # of the MLP that every token passes through; 0 if there are only experts
     expert_width: int = 0
     gated: bool = False  # as in SwiGLU
-    products: tuple[tuple[int, int], ...] = ()  # (inputs, outputs) of each linear layer, in order
+    linears: tuple[tuple[int, int], ...] = ()  # (inputs, outputs) of each linear layer, in order
     row_parallel: tuple[bool, ...] = ()  # for each, whether it writes to the residual stream
     attention_width: int = 0  # heads × head width of its softmax attention; 0 if it has none
-    window: int | None = None  # the most tokens that one token attends to
+    window: int | None = None  # of sliding-window attention, in tokens
     head_norms: bool = False  # on queries and keys, as in Qwen3
     post_norms: bool = False  # on what attention and the MLP return, as in Gemma
     # A frozen layer has no use for its input in backward, unless an adapter beside it has.
@@ -46,7 +48,8 @@ class BlockShape:
     def multiplied(self, shape: "Shape") -> float:
         """The weights that one token is multiplied by."""
         used = shape.experts_per_token / max(shape.experts, 1)
-        return self._matrices[False] + used * self._matrices[True]
+        dense = sum(weight.numel for weight in self.matrices if not weight.per_expert)
+        return dense + used * sum(weight.numel for weight in self.matrices if weight.per_expert)
 
     @functools.cached_property
     def matrices(self) -> list[Weight]:
@@ -55,15 +58,12 @@ class BlockShape:
         return [weight for weight in self.weights if weight.columns > 1 or is_flat]
 
     @functools.cached_property
-    def _matrices(self) -> dict[bool, int]:
-        return {e: sum(w.numel for w in self.matrices if w.per_expert == e) for e in (False, True)}
-
-    @functools.cached_property
     def packed(self) -> list[int]:
         """The elements of each quantised matrix, which is expanded whenever it is used."""
         return [weight.numel for weight in self.weights if weight.packing < 1]
 
     def attended(self, seq: int) -> int:
+        """The most tokens that one token attends to, in a sequence of this length."""
         return min(seq, self.window or seq)
 
     @functools.cached_property
@@ -131,15 +131,15 @@ class Shape:
 
 def gpt_shape(layers: int, width: int, heads: int, vocab: int) -> Shape:
     """The matrices of a GPT with a tied embedding and an MLP four times as wide."""
-    products = ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width))
-    splits: tuple[Any, ...] = ("rows", "columns") * 2
+    linears = ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width))
+    splits: tuple[Split, ...] = ("rows", "columns") * 2
     weights = tuple(
         Weight(outputs, inputs, split, in_attention=place < 2)
-        for place, ((inputs, outputs), split) in enumerate(zip(products, splits, strict=True))
+        for place, ((inputs, outputs), split) in enumerate(zip(linears, splits, strict=True))
     )
     tokens = Weight(vocab, width, "vocabulary")
     block = BlockShape(
-        weights, 4 * width, products=products, row_parallel=(False, True) * 2, attention_width=width
+        weights, 4 * width, linears=linears, row_parallel=(False, True) * 2, attention_width=width
     )
     return Shape(
         "GPT",
@@ -173,11 +173,11 @@ def typical_shape(parameters: int, name: str) -> Shape:
     # The tensors are flat, since their rows are unknown, and sized to make the total exact.
     twelfth = rest // (12 * layers)
     attention, mlp = Weight(twelfth, 1, "rows", in_attention=True), Weight(4 * twelfth, 1, "rows")
-    products = ((width, width),) * 4 + ((width, 4 * width), (4 * width, width))
+    linears = ((width, width),) * 4 + ((width, 4 * width), (4 * width, width))
     block = BlockShape(
         (attention,) * 4 + (mlp,) * 2,
         4 * width,
-        products=products,
+        linears=linears,
         row_parallel=(False, False, False, True, False, True),
         attention_width=width,
     )

@@ -35,7 +35,7 @@ def _weights(rows: list[list[Any]]) -> tuple[Weight, ...]:
 def _block(data: dict[str, Any]) -> BlockShape:
     restored: dict[str, Any] = {
         "weights": _weights(data["weights"]),
-        "products": tuple(map(tuple, data["products"])),
+        "linears": tuple(map(tuple, data["linears"])),
         "row_parallel": tuple(data["row_parallel"]),
         "saved_inputs": frozenset(data["saved_inputs"]),
     }

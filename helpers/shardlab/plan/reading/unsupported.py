@@ -9,7 +9,7 @@ from shardlab.plan.inputs import PlanError
 from shardlab.plan.reading.settings import setting
 from shardlab.plan.reading.shape import BlockShape
 
-_BY_COUNT = "To see the memory of its states alone, give its parameter count instead."
+GIVE_A_COUNT = "To see the memory of its states alone, give its parameter count instead."
 # Settings that say how many times the same layers are run.
 _REPEATS = re.compile(r".*(loops|loop_\w*(count|passes|iterations)|_cycles|ut_steps|recurrences)")
 # Families whose layers do work that their weights and their config do not show.
@@ -28,7 +28,7 @@ _FAMILIES = {
 
 def require_plain_layers(layers: list[nn.Module], config: Any, name: str) -> None:
     if reason := _FAMILIES.get(getattr(config, "model_type", "")):
-        raise PlanError(f"{name} {reason}, which the planner does not model. {_BY_COUNT}")
+        raise PlanError(f"{name} {reason}, which the planner does not model. {GIVE_A_COUNT}")
     tensors = [id(p) for layer in layers for p in layer.parameters() if p.ndim > 1]
     repeats = (setting(config, key) for key in vars(config) if _REPEATS.fullmatch(key))
     is_short = len(layers) < setting(config, "num_hidden_layers")
@@ -46,5 +46,5 @@ def require_experts_read(layer: nn.Module, block: BlockShape, name: str) -> None
     if routed and not block.expert_width and "altup" not in routed:
         raise PlanError(
             f"{name} has experts ({routed}), and the planner cannot find their number or their "
-            f"size. {_BY_COUNT}"
+            f"size. {GIVE_A_COUNT}"
         )

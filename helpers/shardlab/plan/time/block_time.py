@@ -28,7 +28,7 @@ class BlockTime(NamedTuple):
     by_kind: dict[str, float]  # of both together
 
 
-def _products(shape: Shape, block: BlockShape, batch: Microbatch, cluster: Cluster) -> float:
+def _matmul_seconds(shape: Shape, block: BlockShape, batch: Microbatch, cluster: Cluster) -> float:
     """Forward's four matmuls: into attention and out of it, and into the MLP and out of it."""
     tokens, width, ways = batch.tokens, shape.width, batch.tensor
     sizes: list[tuple[float, int]] = [
@@ -37,7 +37,7 @@ def _products(shape: Shape, block: BlockShape, batch: Microbatch, cluster: Clust
         (tokens, block.mlp_width * (1 + block.gated)),
         (tokens, block.mlp_width),
     ]
-    if block.expert_width:  # evenly loaded, each expert takes its own product
+    if block.expert_width:  # evenly loaded, each expert has its own matmul
         rows = tokens * shape.experts_per_token / shape.experts
         sizes += shape.experts * [(rows, block.expert_width * n) for n in (1 + block.gated, 1)]
     sizes = [(rows, side) for rows, side in sizes if side]
@@ -47,7 +47,7 @@ def _products(shape: Shape, block: BlockShape, batch: Microbatch, cluster: Clust
     return seconds * block.multiplied(shape) / counted
 
 
-def _attention(
+def _attention_seconds(
     shape: Shape, block: BlockShape, batch: Microbatch, cluster: Cluster
 ) -> tuple[float, float]:
     """Forward, and backward. Linear attention's own work is small, and is left out."""
@@ -84,12 +84,12 @@ def _all_to_all(stream: int, chosen: int, ranks: int, stride: int, cluster: Clus
 def block_time(
     shape: Shape, block: BlockShape, batch: Microbatch, expert: int, cluster: Cluster
 ) -> BlockTime:
-    products = _products(shape, block, batch, cluster)
-    attention, attention_back = _attention(shape, block, batch, cluster)
+    matmuls = _matmul_seconds(shape, block, batch, cluster)
+    attention, attention_back = _attention_seconds(shape, block, batch, cluster)
     chosen = shape.experts_per_token if block.expert_width else 0
     inner = batch.tokens * (block.mlp_width + chosen * block.expert_width) / batch.tensor
     passed = RESIDUAL_PASSES * batch.residual(shape) + (2 + 3 * block.gated) * inner * batch.size
-    adapted = block.products if block.adapter_width else ()
+    adapted = block.linears if block.adapter_width else ()
     passed += batch.tokens * batch.size * sum(n + ADAPTER_PASSES * m for n, m in adapted)
     memory = cluster.memory_seconds(passed)
     # A quantised matrix is read, and written out in full, before each pass multiplies by it.
@@ -102,13 +102,13 @@ def block_time(
     context = cluster.lap_seconds(gathered, batch.context, batch.tensor)
     experts = 2 * _all_to_all(stream, chosen, expert, batch.tensor, cluster) if chosen else 0
     # Programs for experts send one part of the tokens while they compute with another.
-    experts_back = cluster.exposed(experts, products * (1 + block.trained_share) + attention_back)
-    experts = cluster.exposed(experts, products + attention)
+    experts_back = cluster.exposed(experts, matmuls * (1 + block.trained_share) + attention_back)
+    experts = cluster.exposed(experts, matmuls + attention)
 
-    forward = {PRODUCTS: products, ATTENTION: attention, MEMORY: memory + expanding}
+    forward = {PRODUCTS: matmuls, ATTENTION: attention, MEMORY: memory + expanding}
     forward |= {"tensor": tensor, "context": context, "expert": experts}
     backward = {
-        PRODUCTS: products * (1 + block.trained_share),  # for the inputs, and for the weights
+        PRODUCTS: matmuls * (1 + block.trained_share),  # for the inputs, and for the weights
         ATTENTION: attention_back,
         MEMORY: 2 * memory + expanding,
         "tensor": tensor * (1.5 if batch.sequence_parallel else 1),  # it gathers the inputs again
@@ -119,7 +119,7 @@ def block_time(
     if batch.recompute == "full":
         backward[RECOMPUTING] = sum(forward.values())
     elif again:
-        backward[RECOMPUTING] = memory + repeated_share(block, batch.recompute) * products + tensor
+        backward[RECOMPUTING] = memory + repeated_share(block, batch.recompute) * matmuls + tensor
 
     # The CPU runs ahead of the GPU, so it costs time only if it is the slower of the two.
     operations = OPERATIONS + ADAPTER_OPERATIONS * (len(adapted) + len(block.packed))
@@ -137,12 +137,10 @@ def head_time(shape: Shape, batch: Microbatch, cluster: Cluster) -> dict[str, fl
     """The output layer and the loss, forward and backward."""
     vocab = shape.vocab / (batch.tensor if batch.vocab_parallel else 1)
     chunks = batch.loss_chunks
-    product = chunks * cluster.product_seconds(
-        batch.tokens / chunks, shape.width, vocab, batch.size
-    )
+    matmul = chunks * cluster.product_seconds(batch.tokens / chunks, shape.width, vocab, batch.size)
     kinds = {
-        RECOMPUTING: product * (chunks > 1),
-        PRODUCTS: (2 + shape.trains_output) * product,
+        RECOMPUTING: matmul * (chunks > 1),
+        PRODUCTS: (2 + shape.trains_output) * matmul,
         MEMORY: cluster.memory_seconds(LOSS_PASSES * FLOAT * batch.tokens * vocab),
     }
     launching = 2 * OPERATIONS * cluster.constants.launch_seconds  # about as many as a block's

@@ -8,22 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardlab.plan.costs import Cost
-from shardlab.plan.inputs import PlanError
+from shardlab.plan.inputs import PlanError, positive
 from shardlab.plan.job import Job
 from shardlab.plan.layout import Layout
-from shardlab.plan.time.cluster import Calibration, Cluster, positive
+from shardlab.plan.time.cluster import Calibration, Cluster
 from shardlab.plan.time.fitting import (
     NAMES,
     Errors,
     Goal,
-    Line,
+    LinearModel,
     Vector,
     ceilings,
     constants_from,
     fit,
 )
 from shardlab.plan.time.forecasting import checked_cluster, cost_to_forecast, forecast_of
-from shardlab.plan.time.ranges import time_range
 
 MOST_RUNS = 2_000
 FOLDS = 10
@@ -69,7 +68,7 @@ def calibrate(cluster: Cluster, runs: Iterable[tuple[Job, Layout, float]]) -> Cl
         )
 
     start = np.log(np.maximum(dataclasses.astuple(cluster.constants), 1e-30))
-    before, jobs = _mean(errors(start)), _numbered(map(_job, costs))
+    before, jobs = _trimmed_mean(errors(start)), _numbered(map(_job_key, costs))
     # Runs of one job share its quirks, so they are left out together if there are other jobs.
     # So are the repeats of one layout.
     folds = (jobs if jobs.any() else _numbered(cost.layout for cost in costs)) % FOLDS
@@ -77,7 +76,9 @@ def calibrate(cluster: Cluster, runs: Iterable[tuple[Job, Layout, float]]) -> Cl
     yours = f"your {len(costs):,} run{'s' * (len(costs) > 1)}"
     if not folds.any():
         missed = f"missed {yours} by {before:.0%}"
-        if _is_in_range(costs[0], statistics.median(seconds), result(None, 0, "")):
+        # The range of a calibrated cluster, which is no wider for a GPU that we did not fit to.
+        low, high = forecast_of(costs[0], result(None, 0, "")).range
+        if low <= statistics.median(seconds) <= high:
             report = (
                 f"Calibration kept the constants as they were. They {missed}, which is within the "
                 "usual error for one layout. Time more layouts to get a closer fit."
@@ -102,18 +103,18 @@ def calibrate(cluster: Cluster, runs: Iterable[tuple[Job, Layout, float]]) -> Cl
     report = (
         f"Calibration fitted the constants to {yours}. On runs left out of the fit, the mean "
         f"error fell from {before:.0%} to {best.error:.0%}. It changed most: "
-        f"{_largest(best.constants - start)}."
+        f"{_largest_changes(best.constants - start)}."
     )
     return result(best.constants, best.error, report)
 
 
-def _mean(errors: Vector) -> float:
+def _trimmed_mean(errors: Vector) -> float:
     """The worst tenth is left out, so that one bad run in ten cannot decide the test."""
     sizes = np.sort(np.abs(errors))
     return float(np.expm1(sizes[: len(sizes) - len(sizes) // 10].mean()))
 
 
-def _job(cost: Cost) -> Hashable:
+def _job_key(cost: Cost) -> Hashable:
     job, devices = cost.job, cost.layout.devices
     return job.shape.parameters, job.seq, job.batch_on(devices), devices
 
@@ -124,11 +125,6 @@ def _numbered(keys: Iterable[Hashable]) -> Any:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def _is_in_range(cost: Cost, seconds: float, cluster: Cluster) -> bool:
-    low, high = time_range(forecast_of(cost, cluster).seconds, cost, cluster)
-    return low <= seconds <= high
-
-
 def _scaled(errors: Errors, start: Vector, folds: Any) -> _Trial:
     """Fits one number, which makes everything faster or slower together."""
 
@@ -136,8 +132,8 @@ def _scaled(errors: Errors, start: Vector, folds: Any) -> _Trial:
         return np.minimum(start + slower * _SLOWER, ceilings(NAMES))
 
     goal = Goal(np.zeros(1), np.array([np.inf]), np.array([[1 / SHARED_SPREAD**2]]))
-    line = fit(lambda slower: errors(moved(slower)), goal)
-    return _Trial(moved(line.at), _error_when_left_out(line, goal, folds))
+    linear = fit(lambda slower: errors(moved(slower)), goal)
+    return _Trial(moved(linear.at), _error_when_left_out(linear, goal, folds))
 
 
 def _adjusted(errors: Errors, start: Vector, scaled: _Trial, folds: Any) -> _Trial:
@@ -145,19 +141,19 @@ def _adjusted(errors: Errors, start: Vector, scaled: _Trial, folds: Any) -> _Tri
     own = np.array([CONGESTION_SPREAD if name == "congestion" else OWN_SPREAD for name in NAMES])
     expected = np.diag(own**2) + SHARED_SPREAD**2 * np.outer(_SLOWER, _SLOWER)
     goal = Goal(start, ceilings(NAMES), np.linalg.inv(expected))
-    line = fit(errors, goal, scaled.constants)
-    return _Trial(line.at, _error_when_left_out(line, goal, folds))
+    linear = fit(errors, goal, scaled.constants)
+    return _Trial(linear.at, _error_when_left_out(linear, goal, folds))
 
 
-def _error_when_left_out(line: Line, goal: Goal, folds: Any) -> float:
-    unseen = line.off.copy()
+def _error_when_left_out(linear: LinearModel, goal: Goal, folds: Any) -> float:
+    unseen = linear.residuals.copy()
     for fold in set(folds.tolist()):
-        others = dataclasses.replace(goal, weights=1.0 * (folds != fold)).best_on(line)
-        unseen[folds == fold] = line.errors(others)[folds == fold]
-    return _mean(unseen)
+        others = dataclasses.replace(goal, weights=1.0 * (folds != fold)).best_on(linear)
+        unseen[folds == fold] = linear.errors(others)[folds == fold]
+    return _trimmed_mean(unseen)
 
 
-def _largest(moves: Vector) -> str:
+def _largest_changes(moves: Vector) -> str:
     largest = np.argsort(-np.abs(moves), kind="stable")[:3]
     return ", ".join(f"{NAMES[i]} by {np.expm1(moves[i]):+.0%}" for i in largest)
 

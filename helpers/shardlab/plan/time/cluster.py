@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardlab.plan.devices import GPUS, read_device
-from shardlab.plan.inputs import PlanError, whole
+from shardlab.plan.inputs import PlanError, positive, whole
 
 NODE = 8
 FAST_NETWORK_GBPS = 800  # the slowest that was fitted. Below it, congestion is scaled down
@@ -179,10 +178,3 @@ class Cluster:
             f"tflops={self.tflops:g}, memory_gb_s={self.memory_gb_s:g}, "
             f"link_gb_s={self.link_gb_s:g})"
         )
-
-
-def positive(name: str, value: Any) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and 1e-12 <= value <= 1e18 and math.isfinite(value)):
-        raise PlanError(f"{name} must be a number above 0, and at most 1e18.")
-    return float(value)

@@ -26,15 +26,15 @@ def ceilings(names: Sequence[str]) -> Vector:
     return np.array([0 if name.endswith(("share", "overlap")) else np.inf for name in names])
 
 
-class Line(NamedTuple):
-    """Stands for `errors` near one point. It is far quicker, since it makes no forecasts."""
+class LinearModel(NamedTuple):
+    """Approximates `errors` near one point. It is far quicker, since it makes no forecasts."""
 
     at: Vector
-    off: Vector  # each run's error there
+    residuals: Vector  # each run's error there
     slopes: Vector  # how each run's error changes with each constant
 
     def errors(self, logarithms: Vector) -> Vector:
-        return self.off + self.slopes @ (logarithms - self.at)
+        return self.residuals + self.slopes @ (logarithms - self.at)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,17 +46,17 @@ class Goal:
     pull: Vector
     weights: Vector | float = 1.0  # of the runs
 
-    def loss(self, at: Vector, off: Vector) -> float:
-        misfit = np.sum(self.weights * np.sqrt(1 + (off / NOISE) ** 2))
+    def loss(self, at: Vector, residuals: Vector) -> float:
+        misfit = np.sum(self.weights * np.sqrt(1 + (residuals / NOISE) ** 2))
         return float(misfit + (at - self.start) @ self.pull @ (at - self.start) / 2)
 
-    def best_on(self, line: Line) -> Vector:
+    def best_on(self, linear: LinearModel) -> Vector:
         """Repeats least squares, each time with less trust in the runs that were far off."""
-        at, slopes = line.at, line.slopes
+        at, slopes = linear.at, linear.slopes
         for _ in range(ROUNDS):
-            off = line.errors(at)
-            trust = self.weights / NOISE**2 / np.sqrt(1 + (off / NOISE) ** 2)
-            downhill = -slopes.T @ (trust * off) - self.pull @ (at - self.start)
+            residuals = linear.errors(at)
+            trust = self.weights / NOISE**2 / np.sqrt(1 + (residuals / NOISE) ** 2)
+            downhill = -slopes.T @ (trust * residuals) - self.pull @ (at - self.start)
             free = (at < self.most) | (downhill < 0)
             curvature = (slopes.T * trust) @ slopes + self.pull
             step = np.zeros(len(at))
@@ -65,20 +65,21 @@ class Goal:
         return at
 
 
-def fit(errors: Errors, goal: Goal, at: Vector | None = None) -> Line:
+def fit(errors: Errors, goal: Goal, at: Vector | None = None) -> LinearModel:
     """Gauss–Newton steps from `at`, or from the goal's start. The result is at the best point."""
     at = goal.start if at is None else at
-    off = errors(at)
+    residuals = errors(at)
     for _ in range(ROUNDS):
         nudged = [errors(at - nudge) for nudge in 0.02 * np.eye(len(at))]
-        slopes = (off - np.array(nudged)).T / 0.02
-        step = (goal.best_on(Line(at, off, slopes)) - at).clip(-1, 1)
+        slopes = (residuals - np.array(nudged)).T / 0.02
+        step = (goal.best_on(LinearModel(at, residuals, slopes)) - at).clip(-1, 1)
         for trial in (at + length * step for length in (1, 0.3, 0.1)):
-            if goal.loss(trial, trial_off := errors(trial)) < goal.loss(at, off):
-                at, off, change = trial, trial_off, np.abs(trial_off - off).mean()
+            if goal.loss(trial, trial_residuals := errors(trial)) < goal.loss(at, residuals):
+                change = np.abs(trial_residuals - residuals).mean()
+                at, residuals = trial, trial_residuals
                 break
         else:
             break
         if change < SETTLED:
             break
-    return Line(at, off, slopes)
+    return LinearModel(at, residuals, slopes)

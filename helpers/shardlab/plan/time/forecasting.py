@@ -9,7 +9,7 @@ from shardlab.plan.costs import Cost
 from shardlab.plan.devices import GPUS
 from shardlab.plan.inputs import PlanError
 from shardlab.plan.job import IN_BF16, Job
-from shardlab.plan.layout import Layout, objection
+from shardlab.plan.layout import DEGREES, Layout, objection
 from shardlab.plan.memory.activations import FLOAT, repeated_share
 from shardlab.plan.param_groups import ParamGroup
 from shardlab.plan.stage import Stage
@@ -29,8 +29,8 @@ from shardlab.tables import Table
 
 HOST_MEMORY_GB_S = 50  # assumed, for the CPU cores that step one GPU's offloaded optimizer
 OPTIMIZER, BUBBLE = "optimizer", "bubble"
-# The splits stand for the communication of each that nothing hides.
-KINDS = (PRODUCTS, ATTENTION, MEMORY, RECOMPUTING, LAUNCHING, OPTIMIZER, *traffic.SPLITS, BUBBLE)
+# A degree's name, such as "tensor", stands for its communication that no computing hides.
+KINDS = (PRODUCTS, ATTENTION, MEMORY, RECOMPUTING, LAUNCHING, OPTIMIZER, *DEGREES, BUBBLE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,26 +117,24 @@ def flops_per_token(job: Job, recompute: str = "none") -> float:
     shape = job.shape
     total: float = (4 + 2 * shape.trains_output) * shape.vocab * shape.width
     for block in shape.kinds_of_block:
-        products = 2 * block.multiplied(shape)
+        matmuls = 2 * block.multiplied(shape)
         attention = 4 * block.attention_width * block.attended(job.seq)
-        again = repeated_share(block, recompute) * products + (recompute == "full") * attention
-        backward = (
-            0 if block.inert else (1 + block.trained_share) * products + 2 * attention + again
-        )
-        total += shape.blocks.count(block) * (products + attention + backward)
+        again = repeated_share(block, recompute) * matmuls + (recompute == "full") * attention
+        backward = (1 + block.trained_share) * matmuls + 2 * attention + again
+        total += shape.blocks.count(block) * (matmuls + attention + backward * (not block.inert))
     return total
 
 
 def forecast_of(cost: Cost, cluster: Cluster) -> Forecast:
     """Each microbatch takes its turn on the slowest stage, which waits while the others fill."""
     cluster = cluster.in_bf16 if cost.job.precision in IN_BF16 else cluster
-    turns = {stage: _turn(stage, cluster) for stage in cost.telling_stages}
+    turns = {stage: _turn(stage, cluster) for stage in cost.representative_stages}
     lengths = {stage: sum(turn.values()) for stage, turn in turns.items()}
     slowest = max(lengths, key=lengths.__getitem__)
     by_kind = dict.fromkeys(KINDS, 0.0)
     for kind, seconds in turns[slowest].items():
         by_kind[kind] += cost.microbatches * seconds
-    through_all = sum(lengths[stage] * count for stage, count in cost.telling_stages.items())
+    through_all = sum(lengths[stage] * count for stage, count in cost.representative_stages.items())
     by_kind[BUBBLE] = (through_all - lengths[slowest]) / cost.layout.interleave
     finishes = (_finish(stage, cluster) for stage in turns)
     for kind, seconds in max(finishes, key=lambda finish: sum(finish.values())).items():
@@ -152,7 +150,7 @@ def _gather(stage: Stage, group: ParamGroup, cluster: Cluster) -> float:
 
 def _scatter(stage: Stage, group: ParamGroup, cluster: Cluster) -> float:
     """With HSDP, the copies of a shard then all-reduce it."""
-    size, layout, group = stage.job.sizes.gradients, stage.layout, group.learning
+    size, layout, group = stage.job.sizes.gradients, stage.layout, group.trained
     seconds = sum(cluster.lap_seconds(size * n, ranks, layout.tensor) for n, ranks in group.buffers)
     apart = layout.shards * layout.tensor
     return seconds + 2 * cluster.lap_seconds(size * group.shard, layout.replicate, apart)
@@ -173,11 +171,11 @@ def _turn(stage: Stage, cluster: Cluster) -> dict[str, float]:
         exposed = cluster.exposed(gather, passes[0])
         turn["data"] += count * (exposed + cluster.exposed(regathers * gather + scatter, passes[1]))
         # What travels in one buffer is copied into it or out of it: a read and a write.
-        copied = (gathers + regathers) * group.padded + calls.scatter * group.learning.padded
+        copied = (gathers + regathers) * group.padded + calls.scatter * group.trained.padded
         turn[MEMORY] += count * cluster.memory_seconds(2 * batch.size * copied)
         if stage.job.offload:  # FSDP's shards come from the CPU, and gradients go there
             moved = (gathers + regathers) * group.shard * stage.job.sizes.weights
-            moved += group.learning.shard * stage.job.sizes.gradients
+            moved += group.trained.shard * stage.job.sizes.gradients
             turn[OPTIMIZER] += count * _over_pcie(moved, cluster)
 
     runs = zip(stage.runs, stage.blocks, traffic.regathered_blocks(stage), strict=True)
@@ -211,23 +209,23 @@ def _between_stages(layout: Layout, cluster: Cluster) -> tuple[float, float]:
 
 def _finish(stage: Stage, cluster: Cluster) -> dict[str, float]:
     """What a stage does once a step: combine the gradients, and step the optimizer."""
-    layout, sizes = stage.layout, stage.job.sizes
+    layout, shape, sizes = stage.layout, stage.job.shape, stage.job.sizes
     data = 0.0
     if layout.zero == 0:  # an all-reduce, of buckets so large that we count one's latency
         for ranks, numel in traffic.gradients_by_ranks(stage).items():
             data += 2 * cluster.lap_seconds(sizes.gradients * numel, ranks, layout.tensor)
         if layout.devices == layout.data:  # DDP itself, which sends during the last backward
-            shape, batch = stage.job.shape, stage.batch
-            times = (
-                (block_time(shape, b, batch, layout.expert, cluster), n) for b, n in stage.runs
+            backward = sum(
+                length * block_time(shape, block, stage.batch, layout.expert, cluster).backward
+                for block, length in stage.runs
             )
-            data = cluster.exposed(data, sum(time.backward * n for time, n in times))
+            data = cluster.exposed(data, backward)
     elif (calls := traffic.sharding_calls(layout)).step_gather:
         for group, count in stage.param_groups:
             scatter = _scatter(stage, group, cluster) if calls.step_scatter else 0
             data += count * (_gather(stage, group, cluster) + scatter)
     tied = 0.0
-    if stage.first != stage.last and stage.ends.tied.learning.numel:
+    if stage.first != stage.last and stage.ends.tied.trained.numel:
         latency, bandwidth = _between_stages(layout, cluster)
         tied = 2 * latency + sizes.gradients * traffic.tied_numel(stage) / bandwidth
     return {"data": data, "pipeline": tied, OPTIMIZER: _optimizer(stage, cluster)}

@@ -40,10 +40,8 @@ def can_run(job: Job, layout: Layout) -> bool:
     """Its DDP holds the gradients twice, which is not the DDP that the planner counts."""
     if job.precision == "mixed":  # fp32 adapters save copies of their inputs, which we do not count
         return layout.recompute == "full"
-    if layout.devices == 1:
-        return layout.recompute != "selective"
     is_fsdp = layout.zero == 3 and layout.devices == layout.data and layout.expert == 1
-    return is_fsdp and layout.recompute != "selective"
+    return (layout.devices == 1 or is_fsdp) and layout.recompute != "selective"
 
 
 def setup(cost: Cost, machines: Machines) -> Setup:
@@ -79,7 +77,6 @@ def setup(cost: Cost, machines: Machines) -> Setup:
     optimizer = "bitsandbytes.optim.AdamW8bit" if job.optimizer != "adam" else "a fused AdamW"
     duties = [
         f"Load the model with dtype=torch.{dtype}, and train it with {optimizer}.",
-        f"Give each GPU batches of {layout.microbatch} × {job.seq:,} tokens.",
         *duties_of_a_script(cost),
     ]
     if job.lora and job.precision == "bf16":

@@ -52,7 +52,6 @@ def setup(cost: Cost, machines: Machines) -> Setup:
         settings[machines.half] = {"enabled": True}
     duties = [
         f'Pass config="{FILE}" to deepspeed.initialize, and choose a learning rate in that file.',
-        f"Give each GPU batches of {layout.microbatch} × {job.seq:,} tokens.",
         *duties_of_a_script(cost),
     ]
     if layout.zero == 3:

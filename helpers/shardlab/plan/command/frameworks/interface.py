@@ -40,9 +40,10 @@ def torchrun(machines: Machines) -> str:
 
 def duties_of_a_script(cost: Cost) -> list[str]:
     """For the frameworks that wrap a training script, and leave the model and the loss to it."""
-    job = cost.job
+    job, microbatch = cost.job, cost.layout.microbatch
     attention = "sdpa" if job.attention == "flash" else "eager"
     duties = {
+        f"Give each GPU batches of {microbatch} × {job.seq:,} tokens.": True,
         f'Load the model with attn_implementation="{attention}".': True,
         "Call model.gradient_checkpointing_enable().": cost.layout.recompute == "full",
         "Load the base model in NF4, with double quantisation.": job.four_bit,
