@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from shardcore.terminal import quiet_on_closed_pipe
-from shardlab.plan.command import add_plan_command, run_plan
 from shardlab.problems.exam import add_exam_command, run_exam
 from shardlab.problems.practice import add_practice_command, run_practice
 from shardlab.run.command import add_run_command, run_script, split_off_script_arguments
@@ -38,21 +37,25 @@ def main(argv: list[str] | None = None) -> int:
         epilog="Other options, such as --port=8890 or --no-browser, go to JupyterLab.",
         allow_abbrev=False,
     )
-    start.add_argument("folder", type=Path, metavar="DIR", help="your work folder")
+    start.add_argument("folder", type=_path, metavar="DIR", help="your work folder")
     start.add_argument("--no-open", action="store_true", help="only copy")
     start.add_argument(
-        "--exchange", metavar="DIR", type=Path, help="your class's nbgrader exchange"
+        "--exchange", metavar="DIR", type=_path, help="your class's nbgrader exchange"
     )
     start.add_argument("--course", metavar="ID", default="shardlab", help="its id in the exchange")
     passed = commands.add_parser("progress", help="list the exercises passed, and what to review")
-    passed.add_argument("folder", type=Path, metavar="DIR", nargs="?", default=Path())
+    passed.add_argument("folder", type=_path, metavar="DIR", nargs="?", default=Path())
     commands.add_parser("doctor", help="try a two-rank run, and say what is wrong")
     add_check_command(commands)
     add_practice_command(commands)
-    add_plan_command(commands)
+    plan = commands.add_parser("plan", help="list the layouts in which a model fits")
     add_run_command(commands)
     add_exam_command(commands)
     ours, for_script = split_off_script_arguments(sys.argv[1:] if argv is None else argv)
+    if "plan" in ours or not ours:  # the planner is slow to import, so other commands skip it
+        from shardlab.plan.command.options import add_plan_options
+
+        add_plan_options(plan)
     arguments, for_jupyter = parser.parse_known_args(ours)
     if arguments.command == "run":
         return run_script(arguments, for_script, unknown=for_jupyter)
@@ -64,17 +67,19 @@ def main(argv: list[str] | None = None) -> int:
     if arguments.command == "check":
         return run_check(arguments)
     if arguments.command == "plan":
+        from shardlab.plan.command.answer import run_plan
+
         return run_plan(arguments)
     if arguments.command == "practice":
         return run_practice(arguments)
     if arguments.command == "exam":
         return run_exam(arguments)
-    folder = arguments.folder.expanduser()
+    folder = arguments.folder
     try:
         if arguments.command == "progress":
             print(progress(folder))
             return 0
-        root = arguments.exchange and arguments.exchange.expanduser().resolve()
+        root = arguments.exchange and arguments.exchange.resolve()
         exchange = Exchange(str(root), arguments.course) if root else None
         print("\n".join(fill(folder, exchange)), flush=True)
     except WorkspaceError as error:
@@ -87,6 +92,15 @@ def main(argv: list[str] | None = None) -> int:
     if not arguments.no_open:
         _open_lab(folder.resolve(), for_jupyter)
     return 0
+
+
+def _path(typed: str) -> Path:
+    try:
+        return Path(typed).expanduser()
+    except RuntimeError:  # in ~work, "work" is taken as a user's name
+        raise argparse.ArgumentTypeError(
+            f"{typed} names no user's home folder. Did you mean ~/{typed[1:]}?"
+        ) from None
 
 
 def _open_lab(folder: Path, options: list[str]) -> NoReturn:

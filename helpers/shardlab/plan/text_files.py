@@ -1,5 +1,6 @@
 """Reads a file that a person hands to the planner, in whichever encoding it was saved."""
 
+import os
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from shardlab.plan.inputs import PlanError
 def read_text(path: Path, most_bytes: int, refusal: str) -> str:
     """With plain line ends. `refusal` follows the path if the file is larger, or is not text."""
     try:
-        with path.expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             data = file.read(most_bytes + 1)
     except OSError as error:
         raise PlanError(f"Cannot read {path}: {error.strerror}.") from None

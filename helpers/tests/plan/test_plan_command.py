@@ -110,6 +110,9 @@ def test_a_broken_config_is_refused_with_its_cause(plan, saved, cause):
     [
         (["lama-3.1-8b"], "Did you mean llama-3.1-8b"),
         (["missing/config.json"], "no file or folder"),
+        (["~7B"], "~7B"),
+        (["7B", "--calibrate", "~runs.csv"], "Cannot read ~runs.csv"),
+        (["gpt2", "--lora", "8", "--four-bit", "--trace"], "Leave out lora"),
         (["0B"], "1 or more"),
         (["7"], "write 7M or 7B"),
         (["7B", "--gpus", "0"], "--gpus"),

@@ -1,5 +1,6 @@
 """`trace` on each kind of model and layout, and the reading of modules that have no config."""
 
+import peft
 import pytest
 import torch
 from plan_modules import SMALL, SeparateHeads, by_hand, of_torchs_layers, perceptron, small
@@ -9,7 +10,7 @@ from torch import nn
 
 from shardlab import measure
 from shardlab.model import next_token_loss
-from shardlab.plan import Job, Layout, PlanError, cost, trace
+from shardlab.plan import Cluster, Job, Layout, PlanError, cost, forecast, trace
 
 ranks, stress = pytest.mark.ranks, pytest.mark.stress
 SPLIT = {"vocab_parallel": True, "sequence_parallel": True}
@@ -79,6 +80,29 @@ def test_a_module_without_a_config_is_read_by_what_it_does():
     assert block.gated
     assert block.row_parallel == (False, False, False, True, False, False, True)
     assert shape.estimate
+
+
+def with_adapters():
+    return peft.get_peft_model(by_hand(), peft.LoraConfig(r=8, target_modules=list("abcdefg")))
+
+
+def test_pefts_adapters_are_not_taken_for_a_modules_own_layers():
+    adapted, planned = Job(with_adapters()).shape, Job(by_hand(), lora=8).shape
+    assert (adapted.kv_heads, adapted.trained_parameters) == (2, planned.trained_parameters)
+    for name in "linears", "row_parallel", "mlp_width", "gated", "adapter_width":
+        assert getattr(adapted.blocks[0], name) == getattr(planned.blocks[0], name), name
+
+
+@ranks
+def test_a_module_with_pefts_adapters_is_planned_as_it_is_traced():
+    traced = trace(Job(with_adapters(), batch=8, seq=128, precision="fp32"), Layout())
+    assert abs(traced.error) < 0.05
+
+
+def test_separate_ends_cost_a_module_that_has_no_ends_no_time():
+    job, cluster = Job(perceptron(), batch=2, seq=16), Cluster("h100")
+    apart, together = (Layout(data=2, zero=3, separate_ends=each) for each in (True, False))
+    assert forecast(job, apart, cluster).seconds == forecast(job, together, cluster).seconds
 
 
 def test_heads_that_are_modules_of_their_own_are_read():

@@ -13,10 +13,10 @@ from shardlab.plan.command.timed_runs import read_runs
 from shardlab.plan.costs import cost
 from shardlab.plan.devices import GPUS, Device, read_device
 from shardlab.plan.inputs import PlanError, parse_count, whole
-from shardlab.plan.job import FSDP_MIXED, Job
+from shardlab.plan.job import Job
 from shardlab.plan.layout import Layout
 from shardlab.plan.memory.overheads import FITS
-from shardlab.plan.memory.traces import Trace, trace
+from shardlab.plan.memory.traces import Trace, as_traced, trace
 from shardlab.plan.ranking.report import TOP
 from shardlab.plan.ranking.searching import MOST_DEVICES, SPEED, search
 from shardlab.plan.time.calibration import calibrate
@@ -121,9 +121,7 @@ def _calibrated(
 
 
 def _trace(job: Job, gpus: int, device: Device, recompute: str | None) -> Trace:
-    if job.sizes.master:  # FSDP has one way to keep fp32 master weights
-        job = job.changed(precision=FSDP_MIXED)
+    fsdp = Layout(data=gpus, zero=3)
     if not recompute:
-        verdict = cost(job, Layout(data=gpus, zero=3)).fit(device)
-        recompute = "none" if verdict == FITS else "full"
-    return trace(job, Layout(data=gpus, zero=3, recompute=recompute))
+        recompute = "none" if cost(as_traced(job, fsdp), fsdp).fit(device) == FITS else "full"
+    return trace(job, dataclasses.replace(fsdp, recompute=recompute))

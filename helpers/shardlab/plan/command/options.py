@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardlab.plan.command.frameworks import FRAMEWORKS
 from shardlab.plan.devices import GPUS
@@ -30,14 +30,14 @@ class Batch(NamedTuple):
         return max(1, round(self.amount / seq / multiple)) * multiple
 
 
-def add_plan_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "plan",
-        help="list the layouts in which a model fits",
-        description="List the layouts in which a model's training fits, with the bytes that each "
-        "device holds and sends, and a forecast of a step's time.",
-        epilog="The exit status is 0 for any answer, including that nothing fits, and 2 for bad "
-        "input. With --export it is also 2 if the framework can run no layout.",
+def add_plan_options(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "List the layouts in which a model's training fits, with the bytes that each device holds "
+        "and sends, and a forecast of a step's time."
+    )
+    parser.epilog = (
+        "The exit status is 0 for any answer, including that nothing fits, and 2 for bad input. "
+        "With --export it is also 2 if the framework can run no layout."
     )
     add, flag = parser.add_argument, {"action": "store_true"}
     add("model", metavar="MODEL", help="a count (7B), a config.json or its folder, or a name")

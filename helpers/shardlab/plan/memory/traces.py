@@ -51,16 +51,8 @@ def trace(job: Job, layout: Layout) -> Trace:
     FSDP has one way to train with fp32 master weights, so under `zero=3` the precisions "mixed"
     and "megatron" are traced, and planned, as "fsdp-mixed".
     """
-    if layout.zero == 3 and job.sizes.master:
-        job = job.changed(precision=FSDP_MIXED)
+    job = as_traced(job, layout)
     planned = cost(job, layout)
-    if job.lora or job.fused or job.offload or job.chunked_loss or job.optimizer != "adam":
-        raise PlanError(
-            "A trace runs the model as it is written, with torch's Adam. Leave out lora, "
-            "fused, offload, chunked_loss and the 8-bit optimizer, or plan without the trace."
-        )
-    if isinstance(job.model, Shape) or stated_count(job.model) is not None:
-        raise PlanError("A trace runs a model's code. Give a name or a config.json, not a count.")
     light = copy.copy(job)
     light.model = without_weights(job.model)
     arguments = light, planned.layout, planned.microbatches
@@ -75,6 +67,18 @@ def trace(job: Job, layout: Layout) -> Trace:
             f"You can still plan it without the trace.\n\n{error}"
         ) from None
     return Trace(planned, max(peaks.values()))
+
+
+def as_traced(job: Job, layout: Layout) -> Job:
+    """The job in the precision that a trace runs it in. Raises `PlanError` if none can run it."""
+    if job.lora or job.fused or job.offload or job.chunked_loss or job.optimizer != "adam":
+        raise PlanError(
+            "A trace runs the model as it is written, with torch's Adam. Leave out lora, "
+            "fused, offload, chunked_loss and the 8-bit optimizer, or plan without the trace."
+        )
+    if isinstance(job.model, Shape) or stated_count(job.model) is not None:
+        raise PlanError("A trace runs a model's code. Give a name or a config.json, not a count.")
+    return job.changed(precision=FSDP_MIXED) if layout.zero == 3 and job.sizes.master else job
 
 
 def _step(*arguments: Any) -> int:

@@ -18,7 +18,7 @@ def find_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     """The config in a file or folder, of a well-known model, or of a model on the Hub."""
     name = os.fspath(model).strip()
     is_a_name = isinstance(model, str)
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # Path's own method raises for "~7B"
     try:
         is_folder, exists = name and path.is_dir(), name and path.exists()  # Path("") is "."
     except OSError as error:

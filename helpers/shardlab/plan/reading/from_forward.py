@@ -1,6 +1,7 @@
 """Reads a `Shape` off a module that has no config, by watching one forward pass of it."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from shardlab.plan.reading.from_module import ends_of, weight_of
 from shardlab.plan.reading.shape import BlockShape, Shape, Split
 
 _SEQ = 7  # an unlikely width, so that attention's scores can be told by their shape
+_ADAPTER = re.compile(r"\blora_[AB]\.")  # in the name of a LoRA matrix, as peft writes it
 _INSTEAD = "To measure such a model at any scale, write its training step and use `simulate`."
 
 
@@ -63,11 +65,12 @@ class _Watcher(torch_private.LeanMode):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self._weights = {_key(each) for each in model.parameters() if each.ndim == 2}
+        self._adapters = {_key(p) for path, p in model.named_parameters() if _ADAPTER.search(path)}
         self.current = self.outside = _Pass()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
-        if name in ("mm", "addmm", "bmm", "baddbmm"):
+        if name in ("mm", "addmm", "bmm", "baddbmm") and _key(args[-1]) not in self._adapters:
             if _key(args[-1]) in self._weights:
                 self.current.add_linear(*args[-2:])
             else:
@@ -179,9 +182,11 @@ def _splittable(seen: _Pass) -> list[_Linear]:
 def _block(block: nn.Module, seen: _Pass, name: str) -> BlockShape:
     by_weight = {linear.weight: linear for linear in _splittable(seen)}
     used = Counter(linear.weight for linear in seen.linears)
-    weights, last = [], None
+    weights, last, adapter_width = [], None, 0
     for path, parameter in block.named_parameters():
-        if parameter.ndim > 1 and used[_key(parameter)] != 1:
+        if _ADAPTER.search(path):
+            adapter_width += len(parameter) * ("lora_A" in path)
+        elif parameter.ndim > 1 and used[_key(parameter)] != 1:
             raise PlanError(
                 f"{name} does not use its parameter {path} once, as a linear layer's weight, so "
                 f"the planner cannot count the work that it does. {_INSTEAD}"
@@ -200,6 +205,7 @@ def _block(block: nn.Module, seen: _Pass, name: str) -> BlockShape:
         gated=sum(each.outputs for each in mlp if not each.closes) == 2 * closed > 0,
         linears=tuple((each.inputs, each.outputs) for each in seen.linears),
         row_parallel=tuple(each.closes for each in seen.linears),
+        adapter_width=adapter_width,
         attention_width=sum(
             each.inputs for each in seen.linears if each.in_attention and each.closes
         ),

@@ -186,7 +186,8 @@ def _turn(stage: Stage, cluster: Cluster) -> dict[str, float]:
         regathers = calls.backward_gather * again / count
         add_sharding(group, count, calls.forward_gather, regathers, (time.forward, time.backward))
     # The root comes first and last, with no computing to hide behind.
-    regathered = stage.ends.embedding / stage.ends.root.padded if layout.separate_ends else 0
+    embedding = stage.ends.embedding if layout.separate_ends else 0  # backward gathers it again
+    regathered = embedding / stage.ends.root.padded if embedding else 0
     add_sharding(stage.ends.root, 1, calls.root_gather, regathered, (0, 0))
     if stage.last:
         for kind, seconds in head_time(shape, batch, cluster).items():
