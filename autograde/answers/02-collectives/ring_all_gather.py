@@ -132,7 +132,7 @@ def ring_all_gather(piece):
 
 # %% wrong: calls the backend's collective
 # loses: ring_all_gather_visible
-# says: too few to produce this result
+# says: too few to produce the right result
 def ring_all_gather(piece):
     size = dist.get_world_size()
     pieces = [torch.empty_like(piece) for _ in range(size)]

@@ -101,7 +101,7 @@ def train_replica(model, batches, loss_fn, lr):
 
 # %% wrong: drops DDP along with its traffic
 # loses: train_replica_traffic
-# says: too few to produce this result
+# says: too few to produce the right result
 # edits: the given program, mended with the older name of the option
 # -     ddp = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
 # +     ddp = model

@@ -320,7 +320,7 @@ class ExpertParallel(nn.Module):
 # %% wrong: runs each of its experts on every row, and then masks
 # loses: ExpertParallel_traffic
 # keeps: ExpertParallel_visible
-# says: FLOPs, and the limit is
+# says: FLOPs, but the limit is
 # edits: gates and expert numbers travel with the rows
 # -         rows, gate, number = got[:, :-2], got[:, -2:-1], got[:, -1]
 # -         results = torch.zeros_like(rows)

@@ -20,7 +20,7 @@ def loss_by_source(losses, tokens, sources, count):
 
 # %% wrong: the colleague's function
 # loses: loss_by_source_values loss_by_source_bytes loss_by_source_calls
-# says: on simulated rank 0 of 1,024, there are 40 calls
+# says: on simulated rank 0 of 1,024, your code made 40 calls
 loss_by_source = colleagues_report
 
 

@@ -25,6 +25,24 @@ def stated(budget: Budget | None, argument: str) -> Budget:
     return budget
 
 
+def is_like(actual: Any, expected: torch.Tensor) -> bool:
+    """Whether `actual` is a tensor with the shape and dtype of `expected`."""
+    is_tensor = isinstance(actual, torch.Tensor)
+    return is_tensor and (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+
+
+def require_like(what: str, actual: Any, expected: torch.Tensor) -> None:
+    require(is_like(actual, expected), f"{what} should be {show(expected)}, but is {show(actual)}.")
+
+
+def require_tuple(where: str, result: Any, *names: str) -> None:
+    """Fail unless `result` is a tuple or a list with one item for each name."""
+    require(
+        isinstance(result, tuple | list) and len(result) == len(names),
+        f"{where} the result should be ({', '.join(names)}), but is {show(result)}.",
+    )
+
+
 def require_float32(where: str, result: Any) -> None:
     """Check a second run with float32 arguments, which catches a hard-coded float64."""
     require(
@@ -39,8 +57,7 @@ def require_unchanged(
 ) -> None:
     require(
         all(map(torch.equal, given, originals)),
-        f"{where} the result is right, but your code changed one of its arguments.\n"
-        "Which of your operations work in place?",
+        f"{where} your code changed one of its arguments.\nWhich of your operations work in place?",
     )
 
 
@@ -59,10 +76,7 @@ def require_loss(
     where: str, loss: Any, expected: torch.Tensor, hint: str, tolerance: float = 1e-9
 ) -> None:
     """Fail unless `loss` is a tensor of shape `()` with the expected dtype and value."""
-    require(
-        isinstance(loss, torch.Tensor) and (loss.shape, loss.dtype) == ((), expected.dtype),
-        f"{where} the loss should be {show(expected)}, but is {show(loss)}.",
-    )
+    require_like(f"{where} the loss", loss, expected)
     if torch.isclose(loss, expected, rtol=1e-6):
         hint = (
             "The error is as small as float32's rounding. Does a step use float32? What dtype "
@@ -74,8 +88,16 @@ def require_loss(
     )
 
 
-def require_at_most(what: str, nbytes: int, limit: int, hint: str) -> None:
-    require(nbytes <= limit, f"{what} is {nbytes:,} bytes, but the limit is {limit:,}.\n{hint}")
+def require_at_most(what: str, amount: int, limit: int, hint: str, unit: str = "bytes") -> None:
+    require(amount <= limit, f"{what} is {amount:,} {unit}, but the limit is {limit:,}.\n{hint}")
+
+
+def require_calls(where: str, calls: Sequence[Call], limit: int, hint: str) -> None:
+    require(
+        len(calls) <= limit,
+        f"{where} your code made {len(calls):,} calls, but the limit is {limit}. "
+        f"The calls were {count_calls(calls)}.\n{hint}",
+    )
 
 
 def require_traffic(where: str, calls: Sequence[Call], allowed: int, hint: str) -> None:

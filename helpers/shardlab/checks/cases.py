@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
@@ -10,6 +10,7 @@ from shardlab.calls.call import Call
 from shardlab.checks.core import CheckFailed, on_kept_ranks, require
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_python import allowing_dumps
+from shardlab.checks.own_work import require_own
 
 Case = TypeVar("Case")
 Result = TypeVar("Result")
@@ -17,9 +18,17 @@ Cases = Mapping[int, Sequence[Case]]  # the cases to try, by number of ranks
 
 
 def run_cases(
-    name: str, check: Callable[[Case], Result], cases: Cases[Case], forbid: Sequence[str] = ()
+    name: str,
+    answer: Any,
+    check: Callable[[Case], Result],
+    cases: Cases[Case],
+    forbid: Sequence[str] = (),
 ) -> list[tuple[Case, tuple[Result, ...]]]:
-    """Return each case with every rank's result. `forbid` lists names for `forbidden`."""
+    """Run `check(case)` on the ranks, and return each case with every rank's result.
+
+    `answer` is what the check tries, and must be the student's own. `forbid` is for `forbidden`.
+    """
+    require_own(name, answer)
 
     def check_one(case: Case) -> Result:
         with allowing_dumps():
@@ -69,11 +78,11 @@ def where(name: str, case: object = None) -> str:
 
 
 def require_carried(case: str, calls: Iterable[Call], needed: int) -> None:
-    """Fail if the calls carried too little, so the data came another way, such as in a file."""
+    """Fail if the calls carried too little, as when the data came in a file, or never came."""
     carried = sum(call.nbytes for call in calls)
     require(
         carried >= needed or dist.get_world_size() == 1,
-        f"{case} the values are right, but this rank's calls carried only {carried:,} bytes, "
-        "which is too few to produce this result.\nThe ranks may exchange data only through the "
-        "calls of torch.distributed.",
+        f"{case} this rank's calls carried only {carried:,} bytes, which is too few to produce the "
+        "right result.\nWhat does this rank need from the others? The ranks may exchange data "
+        "only through the calls of torch.distributed.",
     )

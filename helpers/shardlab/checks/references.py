@@ -7,7 +7,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
+from shardlab.checks.own_work import reference
 from shardlab.model import GPT, GPTConfig
 
 
@@ -38,6 +41,22 @@ def seeded_gpt(config: GPTConfig, seed: int, dtype: torch.dtype = torch.float64)
     """The GPT that this seed gives. The caller's random state is left alone."""
     with seeded(seed):
         return GPT(config).to(dtype)
+
+
+def flat_weights(model: nn.Module) -> torch.Tensor:
+    return nn.utils.parameters_to_vector(model.parameters()).detach()
+
+
+def mesh_of_all_ranks() -> DeviceMesh:
+    return init_device_mesh("cpu", (dist.get_world_size(),))
+
+
+@reference
+def own_slice(whole: torch.Tensor, dim: int | None) -> torch.Tensor:
+    """A copy of this rank's `tensor_split` slice along `dim`, or of all of it for None."""
+    if dim is not None:
+        whole = whole.tensor_split(dist.get_world_size(), dim)[dist.get_rank()]
+    return whole.detach().clone(memory_format=torch.contiguous_format)
 
 
 def piece_length(whole: torch.Tensor) -> int:

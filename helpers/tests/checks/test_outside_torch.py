@@ -8,8 +8,10 @@ import pytest
 import torch
 from torch.distributed.fsdp import fully_shard
 
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import PEAK_SLACK_BYTES, SLACK_BYTES, outside_torch
+from shardlab.checks.references import mesh_of_all_ranks
 from shardlab.meters.meter import measure
 from shardlab.model import GPT, GPTConfig
 from shardlab.ranks.launch import launch
@@ -118,10 +120,10 @@ def test_a_new_table_of_interned_strings_is_not_counted():
 def test_a_first_step_of_fsdp_reads_nothing():
     def step():
         config = GPTConfig(vocab=16, width=16, heads=2, layers=2)
-        with measure(), outside_torch() as outside, common.views_allowed():
+        with measure(), outside_torch() as outside, views_allowed():
             model = GPT(config)
             for unit in (*model.blocks, model):
-                fully_shard(unit, mesh=common.mesh_of_all_ranks())
+                fully_shard(unit, mesh=mesh_of_all_ranks())
             common.backward(model, common.random_batch(config, 1, seed=0))
             torch.optim.Adam(model.parameters()).step()
         return outside

@@ -95,7 +95,7 @@ def test_on_ranks_a_reference_serves_the_test_and_refuses_the_answer():
     case = Weights([(2,)], steps=1)
     assert on_ranks("mine", history, case, world_size=1) == [2]
     with pytest.raises(CheckFailed, match=r"uses Weights\.reference"):
-        run_cases("mine", history, {1: [case]})
+        run_cases("mine", history, history, {1: [case]})
 
 
 class Heir(Layer):

@@ -1,6 +1,5 @@
 """Checks `lean_backward` against the plain forward and backward of the course's GPT."""
 
-import contextlib
 import copy
 import math
 import warnings
@@ -12,11 +11,11 @@ import torch
 from shardlab.checks.activations.recomputation import logged_memory
 from shardlab.checks.cases import second_call
 from shardlab.checks.core import require, require_close, show
+from shardlab.checks.memory_use import memory_use
 from shardlab.checks.outside_python import allowing_dumps
-from shardlab.checks.outside_torch import HINT, outside_torch
+from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 from shardlab.tables import Table
 from shardlab.torch_private import flop_counter
@@ -50,21 +49,20 @@ def _plain(model: GPT, inputs: torch.Tensor, targets: torch.Tensor) -> float:
 def _run(program: Program, model: GPT, batch: torch.Tensor, mark: Mark) -> _Outcome:
     model.zero_grad()
     inputs, targets = batch.clone()
-    with allowing_dumps(), contextlib.ExitStack() as watching:
-        watching.enter_context(warnings.catch_warnings())
+    with allowing_dumps(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch")  # stock nbgrader fails a cell for one
         if mark == "arithmetic":
-            counter = watching.enter_context(flop_counter())
+            with flop_counter() as counter:
+                loss = program(model, inputs, targets)
+            cost = counter.get_total_flops()
         elif mark == "memory" and program is _plain:
-            log = watching.enter_context(logged_memory())
-        elif mark == "memory":
-            outside = watching.enter_context(
-                outside_torch(meter=watching.enter_context(measure_bytes()))
-            )
-        loss = program(model, inputs, targets)
-    cost = counter.get_total_flops() if mark == "arithmetic" else 0
-    if mark == "memory":
-        cost = log.peak if program is _plain else outside.peak_bytes
+            with logged_memory() as log:
+                loss = program(model, inputs, targets)
+            cost = log.peak
+        else:
+            with memory_use(when=mark == "memory", joint_peak=True) as memory:
+                loss = program(model, inputs, targets)
+            cost = memory.peak_bytes
     return _Outcome(loss, {name: p.grad for name, p in model.named_parameters()}, cost)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from shardlab.checks.assertions import require_float32, require_unchanged
-from shardlab.checks.core import require, require_close, show
+from shardlab.checks.assertions import require_float32, require_tuple, require_unchanged
+from shardlab.checks.core import require_close
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 
 WIDTH = 5  # of a value
@@ -87,10 +87,7 @@ def _compare(
     originals = [*_softmax(scores[0], values[0]), *_softmax(scores[1], values[1])]
     given = [tensor.clone() for tensor in originals]
     result = merge_blocks(*given)
-    require(
-        isinstance(result, tuple | list) and len(result) == 2,
-        f"merge_blocks should return the pair (out, lse), but returned {show(result)}.",
-    )
+    require_tuple("merge_blocks:", result, "out", "lse")
     out, lse = _softmax(torch.cat(scores, dim=-1), torch.cat(values, dim=-2))
     require_close(f"merge_blocks: for {case}, `lse`", result[1], lse, hint)
     require_close(f"merge_blocks: for {case}, `out`", result[0], out, hint)

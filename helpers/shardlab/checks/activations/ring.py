@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from shardlab.checks.assertions import DTYPE_HINT, require_traffic
+from shardlab.checks.assertions import DTYPE_HINT, require_traffic, require_tuple
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, run_cases, where
-from shardlab.checks.core import require, require_close, show
+from shardlab.checks.core import require, require_close
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.own_work import fresh_seed, reference
 from shardlab.checks.references import as_on_a_rank
 from shardlab.meters.meter import measure_bytes
 from shardlab.ranks.shipping import ByRank
@@ -106,14 +106,11 @@ def _attention(name: str, shape: Shape, ranks: int, sharpness: float = 1) -> _At
 
 def _require_results(case: _Attention, result: Any) -> None:
     parts = RESULTS[case.name]
-    require(
-        isinstance(result, tuple | list) and len(result) == len(parts),
-        f"{case.name} should return ({', '.join(parts)}), but returned {show(result)}.",
-    )
+    require_tuple(f"{case.name}:", result, *parts)
     for part, tensor, expected in zip(parts, result, case.own_chunks(parts), strict=True):
-        hint = HINTS[part] + " In this case, the scores are in the thousands." * (
-            case.sharpness > 1
-        )
+        hint = HINTS[part]
+        if case.sharpness > 1:
+            hint += " In this case, the scores are in the thousands."
         require_close(f"{case.where} `{part}`", tensor, expected, hint, 1e-9 * case.sharpness)
 
 
@@ -130,7 +127,6 @@ def check_ring_values(
     name: str, answer: Callable[..., Any], shapes: Shapes, sharpness: Sequence[float] = (1,)
 ) -> None:
     """Each shape is tried with the queries multiplied by each `sharpness`, and in float32."""
-    require_own(name, answer)
 
     def check(by_sharpness: dict[float, _Attention]) -> None:
         for case in map(by_sharpness.__getitem__, sharpness):
@@ -140,8 +136,7 @@ def check_ring_values(
                 require(
                     torch.equal(tensor, original),
                     f"{case.where} the result is right, but the argument `{argument}` was "
-                    "changed.\n"
-                    "Into which tensor do you receive, and what do you change in place?",
+                    "changed.\nInto which tensor do you receive, and what do you change in place?",
                 )
         _require_float32(answer, by_sharpness[1])
 
@@ -149,7 +144,7 @@ def check_ring_values(
         ranks: [{s: _attention(name, shape, ranks, s) for s in {1, *sharpness}} for shape in some]
         for ranks, some in shapes.items()
     }
-    run_cases(name, check, cases)
+    run_cases(name, answer, check, cases)
 
 
 @as_on_a_rank()
@@ -160,7 +155,6 @@ def check_ring_memory(
 
     The shape `WIDE` is added, to measure the memory that is kept outside tensors.
     """
-    require_own(name, answer)
 
     def peak(case: _Attention) -> int:
         given = case.own_chunks(ARGUMENTS[name])
@@ -171,7 +165,7 @@ def check_ring_memory(
 
     def peaks(ranks: int) -> list[int]:
         cases = [_attention(name, shape, ranks) for shape in (*shapes, WIDE)]
-        return [max(by_rank) for _, by_rank in run_cases(name, peak, {ranks: cases})]
+        return [max(by_rank) for _, by_rank in run_cases(name, answer, peak, {ranks: cases})]
 
     few_ranks, many_ranks = limits.few_ranks, limits.many_ranks
     for shape, few, many in zip((*shapes, WIDE), peaks(few_ranks), peaks(many_ranks), strict=True):
@@ -192,8 +186,6 @@ def check_ring_memory(
 def check_ring_traffic(
     name: str, answer: Callable[..., Any], shapes: Shapes, limits: RingLimits
 ) -> None:
-    require_own(name, answer)
-
     def check(case: _Attention) -> None:
         rank, ranks = dist.get_rank(), dist.get_world_size()
         neighbours = (rank - 1) % ranks, (rank + 1) % ranks
@@ -215,4 +207,4 @@ def check_ring_traffic(
         require_traffic(case.where, calls, chunks * case.chunk_bytes, hint)
 
     cases = {n: [_attention(name, shape, n) for shape in some] for n, some in shapes.items()}
-    run_cases(name, check, cases)
+    run_cases(name, answer, check, cases)

@@ -17,6 +17,7 @@ from shardlab.checks.assertions import stated
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import second_call
 from shardlab.checks.core import on_ranks, require, show
+from shardlab.checks.dtensors import local
 from shardlab.checks.own_work import fresh_seed, require_own
 from shardlab.checks.references import seeded
 from shardlab.model import MLP
@@ -45,19 +46,15 @@ def _split(stage: Any, mesh: DeviceMesh) -> None:
         fully_shard(stage[name], mesh=mesh["data"])
 
 
-def _local(tensor: Any) -> torch.Tensor:
-    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
-
-
 @torch.no_grad()
 def _move_to_gradient(weight: Any) -> None:
     """Work on the local shard, because a DTensor's first operation at each shape is slow."""
-    gradient = _local(weight).clone()
+    gradient = local(weight).clone()
     if isinstance(weight, DTensor):
         whole: dict[str, Any] = {"shape": weight.shape, "stride": weight.stride()}
         gradient = DTensor.from_local(gradient, weight.device_mesh, weight.placements, **whole)
     weight.grad = gradient if weight.requires_grad else None
-    _local(weight).fill_(1)
+    local(weight).fill_(1)
 
 
 def check_norm(
@@ -85,12 +82,12 @@ def check_norm(
         check_call(where, parameters, mesh, expected)
         if not traffic:
             for gradient in (p.grad for p in parameters if p.grad is not None):
-                _local(gradient).mul_(3)
+                local(gradient).mul_(3)
             with second_call():
                 check_call(where, parameters, mesh, 3 * expected)
 
     def check_call(where: str, parameters: list[Any], mesh: DeviceMesh, expected: float) -> None:
-        gradients = [_local(p.grad).clone() for p in parameters if p.requires_grad]
+        gradients = [local(p.grad).clone() for p in parameters if p.requires_grad]
         with logged_calls() as calls:
             norm = gradient_norm(list(parameters), mesh)
         is_scalar = type(norm) is torch.Tensor and norm.numel() == 1
@@ -107,7 +104,7 @@ def check_norm(
         after = (p.grad for p in parameters if p.requires_grad)
         require(
             all(
-                now is not None and torch.equal(_local(now), before)
+                now is not None and torch.equal(local(now), before)
                 for now, before in zip(after, gradients, strict=True)
             ),
             f"{where} the norm is right, but a gradient was changed.\nWhich of your operations "

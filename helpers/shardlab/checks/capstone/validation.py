@@ -1,6 +1,5 @@
 """Checks `validation_loss`, a forward pass over a mesh of pipeline × data × tensor."""
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -18,12 +17,12 @@ from shardlab.checks.assertions import (
 )
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.capstone.norms import NAMES
-from shardlab.checks.cases import run_cases, second_call, where
+from shardlab.checks.cases import by_size, run_cases, second_call, where
 from shardlab.checks.core import require, show
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure_bytes
 from shardlab.tables import Table
 
 NAME = "validation_loss"
@@ -88,17 +87,15 @@ def _own_mlp(run: _Run, mesh: DeviceMesh) -> nn.Module:
     return nn.Sequential(linear(run.ups, 0), nn.GELU(), linear(run.downs, 1))
 
 
-def _readings(program: Program, runs: Sequence[_Run], mark: Mark) -> list[tuple[_Reading, ...]]:
-    """For each run, each rank's. The peak is read only for "memory"."""
-    require_own(NAME, program)
+def _readings(
+    program: Program, runs: Sequence[_Run], mark: Mark
+) -> list[tuple[_Run, tuple[_Reading, ...]]]:
+    """Each run with each rank's reading. The peak is read only for "memory"."""
 
     def read(run: _Run) -> _Reading:
         mesh = init_device_mesh("cpu", run.degrees, mesh_dim_names=NAMES)
         mlp, rows = _own_mlp(run, mesh), run.rows.double()
-        with logged_calls() as calls, contextlib.ExitStack() as watching:
-            if mark == "memory":
-                meter = watching.enter_context(measure_bytes())
-                outside = watching.enter_context(outside_torch(meter=meter))
+        with logged_calls() as calls, memory_use(when=mark == "memory", joint_peak=True) as memory:
             loss = program(mlp, rows[0], rows[1], mesh)
         require(
             isinstance(loss, float),
@@ -112,18 +109,15 @@ def _readings(program: Program, runs: Sequence[_Run], mark: Mark) -> list[tuple[
                 "continue.",
             )
             return _Reading(loss, calls, 0, {}, program(mlp, rows[0], rows[1], mesh))
-        if mark == "memory":
-            return _Reading(loss, calls, outside.peak_bytes, meter.peak_by_kind)
-        return _Reading(loss, calls, 0, {})
+        return _Reading(loss, calls, memory.peak_bytes, memory.meter.peak_by_kind)
 
-    [ranks] = {math.prod(run.degrees) for run in runs}
-    return [by_rank for _, by_rank in run_cases(NAME, read, {ranks: runs})]
+    return run_cases(NAME, program, read, by_size(runs, lambda run: math.prod(run.degrees)))
 
 
 def measure_validation(program: Program, degrees: Degrees, rows: int, task: Validation) -> Table:
     """Measure each rank, and how far its loss is from that of one process."""
-    run = _draw(task, degrees, rows)
-    expected, [readings], lines = _one_process(run), _readings(program, [run], "memory"), []
+    [(run, readings)] = _readings(program, [_draw(task, degrees, rows)], "memory")
+    expected, lines = _one_process(run), []
     ops = sorted({call.op for each in readings for call in each.calls if call.sent_bytes})
     for rank, (loss, calls, peak, *_) in enumerate(readings):
         sent = [sum(call.sent_bytes for call in calls if call.op == op) for op in ops]
@@ -137,9 +131,8 @@ def check_validation(
     task: Validation,
     mark: Mark = "values",
 ) -> None:
-    """A case is a mesh's degrees and a number of rows. All have the same number of ranks."""
-    runs = [_draw(task, *case) for case in cases]
-    for run, readings in zip(runs, _readings(validation_loss, runs, mark), strict=True):
+    """A case is a mesh's degrees and a number of rows."""
+    for run, readings in _readings(validation_loss, [_draw(task, *case) for case in cases], mark):
         expected, (stages, shares, partners) = _one_process(run), run.degrees
         for rank, reading in enumerate(readings):
             here = f"{NAME}: for {run}, on rank {rank},"

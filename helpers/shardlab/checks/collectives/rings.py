@@ -14,14 +14,14 @@ import torch.distributed as dist
 
 from shardlab.calls.call import Call
 from shardlab.calls.tap import Listener
-from shardlab.checks.assertions import require_traffic, stated
+from shardlab.checks.assertions import require_traffic, require_tuple, stated
 from shardlab.checks.call_log import listening
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.in_flight import Flights, require_arrived, worst_timing
-from shardlab.checks.outside_torch import HINT, SLACK_BYTES, outside_torch
-from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.meters.meter import measure_bytes
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT, SLACK_BYTES
+from shardlab.checks.own_work import fresh_seed
 from shardlab.meters.storages import storage_bytes
 
 Shape = tuple[int, ...]
@@ -44,7 +44,9 @@ def _all_inputs(shape: Shape, dtype: torch.dtype, seed: int) -> torch.Tensor:
     return exact * 32 + 1  # at this size, float64s are 32 apart
 
 
-def _each_case(name: str, check: Check, shapes: Shapes, dtypes: Dtypes, twice: bool) -> None:
+def _each_case(
+    name: str, answer: Any, check: Check, shapes: Shapes, dtypes: Dtypes, twice: bool
+) -> None:
     """Call `check(case, mine, all_inputs)` on the ranks, for each shape and dtype."""
     seed = fresh_seed()
 
@@ -60,7 +62,7 @@ def _each_case(name: str, check: Check, shapes: Shapes, dtypes: Dtypes, twice: b
             with second_call():
                 check_call(shape, dtypes[-1], seed + 1)
 
-    run_cases(name, check_shape, shapes)
+    run_cases(name, answer, check_shape, shapes)
 
 
 def _run_without_collectives(
@@ -141,11 +143,11 @@ def _require_nothing_attached(fn: Callable[..., Any], dtype: torch.dtype) -> Non
     """Measure what deleting the result frees. The tensor is long, so a NumPy copy is noticed."""
     piece_bytes = 2 * SLACK_BYTES
     flat = torch.ones(dist.get_world_size() * piece_bytes // dtype.itemsize, dtype=dtype)
-    with measure_bytes() as meter, outside_torch() as outside:
+    with memory_use() as memory:
 
         def held() -> int:
             gc.collect()
-            return meter.held_bytes + outside.held_bytes
+            return memory.held_bytes
 
         result = fn(flat.clone())
         before = held()
@@ -171,15 +173,10 @@ def check_smooth(
     traffic: bool = False,
     spare_bytes: int | None = None,
 ) -> None:
-    require_own("smooth", smooth)
-
     def check(case: str, mine: torch.Tensor, all_inputs: torch.Tensor) -> None:
         with worst_timing(case) as flights:
             result = smooth(mine)
-        require(
-            isinstance(result, tuple | list) and len(result) == 2,
-            f"{case} the result should be a pair, (smoothed, change), but is {show(result)}.",
-        )
+        require_tuple(case, result, "smoothed", "change")
         smoothed = (all_inputs.roll(1, 0) + all_inputs + all_inputs.roll(-1, 0)) / 3
         hint = "Which ranks' tensors belong in this mean? Was one changed before it was sent?"
         _require_same(f"{case} `smoothed`", result[0], smoothed[dist.get_rank()], hint)
@@ -201,7 +198,8 @@ def check_smooth(
             spiked[rank].view(-1)[-1] += (-1) ** rank * SMOOTH_SPIKE
             check(case, spiked[dist.get_rank()].clone(), spiked)
 
-    _each_case("smooth", check if traffic else check_each_spike, shapes, FLOAT64, twice=False)
+    chosen = check if traffic else check_each_spike
+    _each_case("smooth", smooth, chosen, shapes, FLOAT64, twice=False)
 
 
 def check_all_gather(
@@ -210,8 +208,6 @@ def check_all_gather(
     dtypes: Dtypes = FLOAT64,
     traffic: bool = False,
 ) -> None:
-    require_own("ring_all_gather", ring_all_gather)
-
     def check(case: str, piece: torch.Tensor, all_inputs: torch.Tensor) -> None:
         original, others = piece.clone(), (len(all_inputs) - 1) * piece.nbytes
         result, flights = _run_without_collectives(case, ring_all_gather, piece)
@@ -230,7 +226,7 @@ def check_all_gather(
         else:
             _require_untouched(case, piece, all_inputs)
 
-    _each_case("ring_all_gather", check, shapes, dtypes, twice=not traffic)
+    _each_case("ring_all_gather", ring_all_gather, check, shapes, dtypes, twice=not traffic)
 
 
 def check_reduce_scatter(
@@ -240,8 +236,6 @@ def check_reduce_scatter(
     traffic: bool = False,
     memory: bool = False,
 ) -> None:
-    require_own("ring_reduce_scatter", ring_reduce_scatter)
-
     def check(case: str, flat: torch.Tensor, all_inputs: torch.Tensor) -> None:
         rank, original = dist.get_rank(), flat.clone()
         result, flights = _run_without_collectives(case, ring_reduce_scatter, flat)
@@ -262,7 +256,14 @@ def check_reduce_scatter(
         if not (traffic or memory):
             _require_untouched(case, flat, all_inputs)
 
-    _each_case("ring_reduce_scatter", check, shapes, dtypes, twice=not (traffic or memory))
+    _each_case(
+        "ring_reduce_scatter",
+        ring_reduce_scatter,
+        check,
+        shapes,
+        dtypes,
+        twice=not (traffic or memory),
+    )
 
 
 def check_all_reduce(
@@ -271,8 +272,6 @@ def check_all_reduce(
     dtypes: Dtypes = FLOAT64,
     traffic: bool = False,
 ) -> None:
-    require_own("ring_all_reduce", ring_all_reduce)
-
     def check(case: str, tensor: torch.Tensor, all_inputs: torch.Tensor) -> None:
         size, alias, original = len(all_inputs), tensor.view_as(tensor), tensor.clone()
 
@@ -303,4 +302,4 @@ def check_all_reduce(
             if alias.numel() % size == 0:
                 _require_messages_matter(case, run_again, seen.clone())
 
-    _each_case("ring_all_reduce", check, shapes, dtypes, twice=not traffic)
+    _each_case("ring_all_reduce", ring_all_reduce, check, shapes, dtypes, twice=not traffic)

@@ -7,11 +7,11 @@ import torch
 import torch.distributed as dist
 
 from shardlab.calls.call import Call
-from shardlab.checks.assertions import count_calls, require_traffic
+from shardlab.checks.assertions import require_calls, require_traffic, require_tuple
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
-from shardlab.checks.core import CheckFailed, require, require_close, show
+from shardlab.checks.core import CheckFailed, require_close, show
 from shardlab.checks.in_flight import require_arrived, worst_timing
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
 
 NAME = "feature_stats"
 Shapes = Cases[tuple[int, int]]  # one rank's rows and features
@@ -40,11 +40,7 @@ def _run(
     case = where(NAME, show(mine))
     with worst_timing(case) as flights:
         results = feature_stats(mine)
-    require(
-        isinstance(results, tuple | list) and len(results) == len(_HINTS),
-        f"{case} your function should return (mean, variance, largest), but returned "
-        f"{show(results)}.",
-    )
+    require_tuple(case, results, *_HINTS)
     expected = pooled.mean(0), pooled.var(0, correction=0), pooled.amax(0)
     failures = []
     for (name, hint), seen, right in zip(_HINTS.items(), results, expected, strict=True):
@@ -62,36 +58,29 @@ def _run(
 
 
 def check_stats_values(feature_stats: Callable[..., Any], shapes: Shapes) -> None:
-    require_own(NAME, feature_stats)
     seed = fresh_seed()
 
     def check(shape: tuple[int, int]) -> None:
         _run(feature_stats, shape, seed, may_be_wrong=0)
 
-    run_cases(NAME, check, shapes)
+    run_cases(NAME, feature_stats, check, shapes)
 
 
 def check_stats_calls(feature_stats: Callable[..., Any], shapes: Shapes, most: int) -> None:
     """A rank may make `most` calls. Collectives and sends count, and receives do not."""
-    require_own(NAME, feature_stats)
     seed = fresh_seed()
 
     def check(shape: tuple[int, int]) -> None:
         case, calls = _run(feature_stats, shape, seed, may_be_wrong=1)
         counted = [call for call in calls if call.op != "recv"]
-        require(
-            len(counted) <= most,
-            f"{case} your function made {len(counted)} calls, but the limit is {most}. The calls "
-            f"were {count_calls(counted)}.\nEvery call pays the latency. Which values could be "
-            "sent in one call?",
-        )
+        hint = "Every call pays the latency. Which values could be sent in one call?"
+        require_calls(case, counted, most, hint)
 
-    run_cases(NAME, check, shapes)
+    run_cases(NAME, feature_stats, check, shapes)
 
 
 def check_stats_traffic(feature_stats: Callable[..., Any], shapes: Shapes, values: int) -> None:
     """A rank may send `values` × N values for each feature, on N ranks."""
-    require_own(NAME, feature_stats)
     seed = fresh_seed()
 
     def check(shape: tuple[int, int]) -> None:
@@ -100,4 +89,4 @@ def check_stats_traffic(feature_stats: Callable[..., Any], shapes: Shapes, value
         hint = "How much can a rank compute from its own rows before it communicates?"
         require_traffic(case, calls, allowed, hint)
 
-    run_cases(NAME, check, shapes)
+    run_cases(NAME, feature_stats, check, shapes)

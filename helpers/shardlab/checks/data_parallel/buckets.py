@@ -115,7 +115,6 @@ def check_bucketed_values(
     wrapper: Callable[..., Any], cases: Cases[Bucketed], steps: int = 1
 ) -> None:
     """Up to three steps, with the gradients cleared in each of torch's two ways between them."""
-    require_own(NAME, wrapper)
     seed = fresh_seed()
 
     def check(bucketed: Bucketed) -> None:
@@ -123,12 +122,11 @@ def check_bucketed_values(
         for when in list(_CLEARINGS)[:steps]:
             training.step(when)
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, wrapper, check, cases)
 
 
 def check_bucketed_calls(wrapper: Callable[..., Any], cases: Cases[Bucketed]) -> None:
     """Check the calls in two steps, because leftover hooks or handles show only in the second."""
-    require_own(NAME, wrapper)
     seed = fresh_seed()
 
     def check(bucketed: Bucketed) -> None:
@@ -153,7 +151,7 @@ def check_bucketed_calls(wrapper: Callable[..., Any], cases: Cases[Bucketed]) ->
                 "Does each call carry its own bucket's gradients, and nothing else?",
             )
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, wrapper, check, cases)
 
 
 def check_bucketed_overlap(
@@ -164,7 +162,6 @@ def check_bucketed_overlap(
     With `fully`, look each time that backward reaches a layer, and when it returns. The all-reduce
     of every full bucket must have begun by then, and the answer must not have waited for any.
     """
-    require_own(NAME, wrapper)
     seed = fresh_seed()
 
     def check(bucketed: Bucketed) -> None:
@@ -215,4 +212,4 @@ def check_bucketed_overlap(
             "What did the early calls carry, and is their result used?",
         )
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, wrapper, check, cases)

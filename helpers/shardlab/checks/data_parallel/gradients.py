@@ -30,7 +30,7 @@ from shardlab.checks.data_parallel.toy import (
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.in_flight import require_arrived, worst_timing
 from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
 from shardlab.meters.meter import measure_bytes
 
 _FP32_WEIGHTING = 1e-6  # an answer may compute its fraction of the batch in float32
@@ -50,7 +50,6 @@ def check_copy(
     allowance: float | None = None,
 ) -> None:
     """A rank may send `allowance` times the model's bytes."""
-    require_own("copy_from_first", copy_from_first)
     seed = fresh_seed()
 
     def check(toy: Toy) -> None:
@@ -85,7 +84,7 @@ def check_copy(
             allowed = int(stated(allowance, "allowance") * needed)
             require_traffic(case, flights.calls, allowed, hint)
 
-    run_cases("copy_from_first", check, cases)
+    run_cases("copy_from_first", copy_from_first, check, cases)
 
 
 def check_average(
@@ -98,7 +97,6 @@ def check_average(
 
     A rank may send `allowance` times what one all-reduce of the gradients sends.
     """
-    require_own("average_gradients", average_gradients)
     seed = fresh_seed()
 
     def check(sized: Sized) -> None:
@@ -132,7 +130,7 @@ def check_average(
             allowed = int(stated(allowance, "allowance") * all_reduce_bytes(model))
             require_traffic(case, flights.calls, allowed, hint)
 
-    run_cases("average_gradients", check, cases)
+    run_cases("average_gradients", average_gradients, check, cases)
 
 
 def check_accumulate(
@@ -148,18 +146,22 @@ def check_accumulate(
     A rank may send `allowance` times what one all-reduce of the gradients sends. Its peak memory
     may be `room` times that of the largest microbatch.
     """
-    require_own("accumulate", accumulate)
     seed = fresh_seed()
+
+    def draw(toy: Toy, sizes: list[int], step: int) -> tuple[str, list[Batch], nn.Module]:
+        """The start of a message, this rank's microbatches, and one process's model."""
+        rank, size = dist.get_rank(), dist.get_world_size()
+        batch = toy.batch(size * sum(sizes), seed + step)
+        microbatches = cut(cut(batch, [sum(sizes)] * size)[rank], sizes)
+        case = f"{where('accumulate')} with microbatches of {sizes},"
+        return case, microbatches, one_process(toy.build(seed), batch, _LOSS)
 
     def check(sized: Sized) -> None:
         toy, listed = sized
-        rank, size = dist.get_rank(), dist.get_world_size()
-        sizes = [listed[(i + rank) % len(listed)] for i in range(len(listed))]
-        case = f"{where('accumulate')} with microbatches of {sizes},"
-        model, batch = toy.build(seed), toy.batch(size * sum(sizes), seed + 1)
-        reference = one_process(model, batch, _LOSS)
-        microbatches = cut(cut(batch, [sum(sizes)] * size)[rank], sizes)
+        sizes = [listed[(i + dist.get_rank()) % len(listed)] for i in range(len(listed))]
+        case, microbatches, reference = draw(toy, sizes, step=1)
         largest = max(microbatches, key=lambda microbatch: len(microbatch[0]))
+        model = toy.build(seed)
         ddp = DistributedDataParallel(model)
         hint = (
             "What fraction of the batch is each microbatch? Which backward pass averages over the "
@@ -168,7 +170,11 @@ def check_accumulate(
         if not (traffic or memory):
             accumulate(ddp, microbatches, _LOSS)
             require_gradients(case, model, reference, hint, _FP32_WEIGHTING)
-            check_second_step(toy, ddp, 2 * sizes)
+            case, microbatches, reference = draw(toy, 2 * sizes, step=2)
+            ddp.zero_grad()
+            with second_call():
+                accumulate(ddp, microbatches, _LOSS)
+                require_gradients(case, model, reference, hint, _FP32_WEIGHTING)
             return
         for _ in range(2):  # DDP rebuilds its buckets, and sends more, as its second step begins
             backward(ddp, largest, _LOSS)
@@ -193,18 +199,7 @@ def check_accumulate(
                 peak <= stated(room, "room") * single.peak_bytes,
                 f"{case} the values are right, but the peak memory was {peak:,} bytes. One "
                 f"microbatch needs {single.peak_bytes:,} bytes, and the limit is {room} times "
-                "that.\n"
-                f"When are the activations of a forward pass freed? {HINT}",
+                f"that.\nWhen are the activations of a forward pass freed? {HINT}",
             )
 
-    def check_second_step(toy: Toy, ddp: DistributedDataParallel, sizes: Sequence[int]) -> None:
-        rank, size = dist.get_rank(), dist.get_world_size()
-        batch = toy.batch(size * sum(sizes), seed + 2)
-        reference = one_process(toy.build(seed), batch, _LOSS)
-        ddp.zero_grad()
-        with second_call():
-            accumulate(ddp, cut(cut(batch, [sum(sizes)] * size)[rank], sizes), _LOSS)
-            case = f"{where('accumulate')} with microbatches of {sizes},"
-            require_gradients(case, ddp.module, reference, "", _FP32_WEIGHTING)
-
-    run_cases("accumulate", check, cases)
+    run_cases("accumulate", accumulate, check, cases)

@@ -14,8 +14,8 @@ from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import CheckFailed, require, require_close, show
 from shardlab.checks.data_parallel.toy import Batch, Toy, all_reduce_bytes, gradient_bytes
 from shardlab.checks.in_flight import worst_timing
-from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import seeded
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.references import flat_weights, seeded
 
 NAME = "train_replica"
 _FP32_LOSSES = 1e-6  # an answer may report its losses in float32
@@ -88,7 +88,6 @@ class _Run:
 
 
 def check_training_weights(train_replica: Callable[..., Any], cases: Cases[ReplicaRun]) -> None:
-    require_own(NAME, train_replica)
     seed = fresh_seed()
 
     def check(training: ReplicaRun) -> None:
@@ -100,12 +99,11 @@ def check_training_weights(train_replica: Callable[..., Any], cases: Cases[Repli
         for name, expected in whole.named_parameters():
             require_close(f"{run.case} {name}", run.model.get_parameter(name), expected, hint)
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, train_replica, check, cases)
 
 
 def check_training_losses(train_replica: Callable[..., Any], cases: Cases[ReplicaRun]) -> None:
     """Check the reported losses. If the weights are wrong, accept the mean of the real losses."""
-    require_own(NAME, train_replica)
     seed = fresh_seed()
 
     def check(training: ReplicaRun) -> None:
@@ -130,23 +128,21 @@ def check_training_losses(train_replica: Callable[..., Any], cases: Cases[Replic
         hint = "DDP averages only the gradients. Which examples does one rank's loss cover?"
         require_close(f"{run.case} the list of losses", seen, expected, hint, _FP32_LOSSES)
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, train_replica, check, cases)
 
 
 def check_training_traffic(
     train_replica: Callable[..., Any], cases: Cases[ReplicaRun], allowance: float
 ) -> None:
     """A rank may send `allowance` × (the model's bytes + one all-reduce for each step)."""
-    require_own(NAME, train_replica)
     seed = fresh_seed()
 
     def check(training: ReplicaRun) -> None:
         run, start = _Run(train_replica, training, seed), training.build(seed)
-        mine = nn.utils.parameters_to_vector(run.model.parameters()).detach()
+        mine = flat_weights(run.model)
         dist.broadcast(first := mine.clone(), src=0)
         require(
-            torch.allclose(mine, first)
-            and not torch.equal(mine, nn.utils.parameters_to_vector(start.parameters())),
+            torch.allclose(mine, first) and not torch.equal(mine, flat_weights(start)),
             f"{run.case} the weights have not changed, or differ from rank 0's.\n"
             "Traffic is only marked if the replicas train and stay equal.",
         )
@@ -155,4 +151,4 @@ def check_training_traffic(
         hint = "Which of these calls send data that the other ranks already have?"
         require_traffic(run.case, run.calls, allowed, hint)
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, train_replica, check, cases)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from shardlab.checks.assertions import require_traffic, require_unchanged, stated
+from shardlab.checks.assertions import require_traffic, require_tuple, require_unchanged, stated
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, run_cases
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.experts.moe import random_rows
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.own_work import fresh_seed, reference
 
 Splits = Sequence[Sequence[int]]  # [sender][receiver]: how many rows
 
@@ -49,7 +49,6 @@ def check_dispatch(
     traffic: bool = False,
     limits: DispatchLimits | None = None,
 ) -> None:
-    require_own("dispatch", dispatch)
     seed = fresh_seed()
 
     def check(splits: Splits) -> None:
@@ -58,10 +57,7 @@ def check_dispatch(
         given = rows.clone(), destinations.clone()
         with logged_calls() as calls:
             result = dispatch(*given)
-        require(
-            isinstance(result, tuple | list) and len(result) == 2,
-            f"dispatch should return the pair (received, counts), but returned {show(result)}.",
-        )
+        require_tuple("dispatch:", result, "received", "counts")
         counts = result[1].tolist() if isinstance(result[1], torch.Tensor) else result[1]
         expected = [sent[rank] for sent in splits]
         require(
@@ -79,7 +75,7 @@ def check_dispatch(
             hint = "What does this rank send apart from the rows for other ranks?"
             require_traffic(case, calls, allowed, hint)
 
-    run_cases("dispatch", check, by_size(cases, len))
+    run_cases("dispatch", dispatch, check, by_size(cases, len))
 
 
 def check_combine(
@@ -90,7 +86,6 @@ def check_combine(
     traffic: bool = False,
 ) -> None:
     """A rank's result for a row is the row plus the rank's number."""
-    require_own("combine", combine)
     seed = fresh_seed()
 
     def check(splits: Splits) -> None:
@@ -109,4 +104,4 @@ def check_combine(
                 case, calls, allowed, "What do you send that the receiver does not need?"
             )
 
-    run_cases("combine", check, by_size(cases, len))
+    run_cases("combine", combine, check, by_size(cases, len))

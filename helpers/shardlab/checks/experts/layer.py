@@ -15,10 +15,10 @@ from shardlab.checks.cases import by_size, run_cases, second_call
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.experts.moe import MoE, random_rows, stretch
 from shardlab.checks.forbidden_calls import forbidden
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.torch_private import FUNCTIONAL_COLLECTIVES, flop_counter
 
@@ -118,9 +118,8 @@ def _require_output(case: Case, out: Any, moe: MoE) -> None:
 
 
 def _run(layer_class: Layer, check: Callable[[Case], None], cases: Sequence[Case]) -> None:
-    require_own(NAME, layer_class)
     drawn = [replace(case, seed=fresh_seed()) for case in cases]
-    run_cases(NAME, check, by_size(drawn, lambda case: len(case.tokens)))
+    run_cases(NAME, layer_class, check, by_size(drawn, lambda case: len(case.tokens)))
 
 
 def _build(layer_class: Layer, case: Case) -> Any:
@@ -198,11 +197,11 @@ def check_layer_gradients(layer_class: Layer, cases: Sequence[Case]) -> None:
 def check_layer_memory(layer_class: Layer, cases: Sequence[Case], limits: LayerLimits) -> None:
     def check(case: Case) -> None:
         moe = _one_process(case)
-        with measure_bytes() as meter, outside_torch() as outside:
+        with memory_use() as memory:
             layer = _build(layer_class, case)
             with torch.no_grad():
                 _require_output(case, _output(case, layer, case.inputs()[dist.get_rank()]), moe)
-        held = meter.held_bytes + outside.held_bytes
+        held = memory.held_bytes
         allowed = storage_bytes(moe.router, case.own_experts(moe)) + limits.spare_bytes
         hint = (
             "What still refers to the other ranks' experts, or to the rows of a finished call? "
@@ -219,13 +218,9 @@ def _require_arithmetic(case: Case, layer: Any, rows: int, factor: float) -> Non
     with flop_counter() as counter:
         layer(x)
     needed = 2 * case.width * (len(x) * case.experts + rows * 2 * case.hidden)
-    done, allowed = counter.get_total_flops(), int(factor * needed)
-    require(
-        done <= allowed,
-        f"{case} the values are right, but a call takes {done:,} FLOPs, and the limit is "
-        f"{allowed:,}.\nThis rank's experts were chosen {rows} times. How many rows do they "
-        "process?",
-    )
+    hint = f"This rank's experts were chosen {rows} times. How many rows do they process?"
+    what = f"{case} the values are right. The arithmetic of a call"
+    require_at_most(what, counter.get_total_flops(), int(factor * needed), hint, "FLOPs")
 
 
 def check_layer_traffic(layer_class: Layer, cases: Sequence[Case], limits: LayerLimits) -> None:

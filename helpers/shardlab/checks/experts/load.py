@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 import torch.distributed as dist
 
-from shardlab.checks.assertions import require_loss, require_traffic, stated
+from shardlab.checks.assertions import require_like, require_loss, require_traffic, stated
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, run_cases
 from shardlab.checks.core import CheckFailed, require, require_close, show
@@ -36,10 +36,7 @@ def check_capacity(
     given, wanted = torch.tensor(choices), torch.tensor(expected).bool()
     call = f"within_capacity({show(given.tolist())}, {experts}, {factor})"
     kept = within_capacity(given, experts, factor)
-    require(
-        isinstance(kept, torch.Tensor) and (kept.shape, kept.dtype) == (wanted.shape, torch.bool),
-        f"{call} should return {show(wanted)}, but returned {show(kept)}.",
-    )
+    require_like(f"The result of {call}", kept, wanted)
     if mistakes := (kept != wanted).nonzero().tolist():
         token, slot = mistakes[0]
         should, does = ("keep", "drops") if wanted[token, slot] else ("drop", "keeps")
@@ -55,7 +52,6 @@ def check_balance_loss(
     limits: BalanceLimits | None = None,
 ) -> None:
     """A case is the number of tokens on each rank. Each rank favours a different expert."""
-    require_own("balance_loss", balance_loss)
     seed = fresh_seed()
 
     def check(tokens: Sequence[int]) -> None:
@@ -93,4 +89,4 @@ def check_balance_loss(
             allowed = stated(limits, "limits").sent_bytes
             require_traffic(case, calls, allowed, "What can a rank sum before it communicates?")
 
-    run_cases("balance_loss", check, by_size(cases, len))
+    run_cases("balance_loss", balance_loss, check, by_size(cases, len))

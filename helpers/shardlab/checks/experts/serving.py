@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from shardlab.calls.call import Call
 from shardlab.checks.assertions import (
+    is_like,
     require_at_most,
     require_float32,
     require_traffic,
@@ -17,12 +18,12 @@ from shardlab.checks.assertions import (
 )
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, run_cases, where
-from shardlab.checks.core import require, require_close
+from shardlab.checks.core import require_close
 from shardlab.checks.experts.moe import random_rows, stretch
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure_bytes
 from shardlab.tables import Table
 from shardlab.torch_private import flop_counter
 
@@ -84,45 +85,42 @@ def _one_process(layer: _Layer) -> torch.Tensor:
     return torch.einsum("te,etw->tw", gates, every)
 
 
-def _readings(program: Program, layers: Sequence[_Layer], mark: Mark) -> list[tuple[_Reading, ...]]:
-    """For each layer, each rank's. The peak and the FLOPs are read only for "memory"."""
-    require_own(NAME, program)
+def _readings(
+    program: Program, layers: Sequence[_Layer], mark: Mark
+) -> list[tuple[_Layer, tuple[_Reading, ...]]]:
+    """Each layer with each rank's reading. The peak and the FLOPs are read only for "memory"."""
 
     def read(layer: _Layer) -> _Reading:
         case, rank = layer.case, dist.get_rank()
         own = [layer.x, layer.router, *(w.chunk(case.ranks)[rank] for w in (layer.up, layer.down))]
         given = [tensor.clone() for tensor in own]
-        with logged_calls() as calls, contextlib.ExitStack() as watching:
-            if mark == "memory":
-                counter = watching.enter_context(flop_counter())
-                meter = watching.enter_context(measure_bytes())
-                outside = watching.enter_context(outside_torch(meter=meter))
+        counter = flop_counter()
+        with (
+            logged_calls() as calls,
+            counter if mark == "memory" else contextlib.nullcontext(),
+            memory_use(when=mark == "memory", joint_peak=True) as memory,
+        ):
             out = program(*given, case.k)
         if mark == "values":
             require_unchanged(where(NAME, case), given, own)
             require_float32(where(NAME, case), program(*(each.float() for each in own), case.k))
-        if mark == "memory":
-            return _Reading(out, calls, outside.peak_bytes, counter.get_total_flops())
-        return _Reading(out, calls, 0, 0)
+        return _Reading(out, calls, memory.peak_bytes, counter.get_total_flops())
 
-    results = run_cases(NAME, read, by_size(layers, lambda layer: layer.case.ranks))
-    by_layer = {id(layer): by_rank for layer, by_rank in results}
-    return [by_layer[id(layer)] for layer in layers]
+    return run_cases(NAME, program, read, by_size(layers, lambda layer: layer.case.ranks))
 
 
 def measure_serving(program: Program, case: ServingCase) -> Table:
     """Measure each rank, and count the rows of its output that differ from one process's."""
-    layer = _draw(case)
+    [(layer, readings)] = _readings(program, [_draw(case)], "memory")
     expected, rows = _one_process(layer), []
-    for rank, (out, calls, peak, flops) in enumerate(_readings(program, [layer], "memory")[0]):
+    for rank, (out, calls, peak, flops) in enumerate(readings):
         wrong = int((~torch.isclose(out, expected)).any(1).sum())
         rows.append([rank, wrong, peak, flops, len(calls), sum(c.sent_bytes for c in calls)])
     return Table(["rank", "tokens wrong", "peak bytes", "FLOPs", "calls", "bytes sent"], rows)
 
 
 def _is_close(out: Any, expected: torch.Tensor) -> bool:
-    is_alike = torch.is_tensor(out) and (out.shape, out.dtype) == (expected.shape, expected.dtype)
-    return is_alike and torch.allclose(out, expected)
+    return is_like(out, expected) and torch.allclose(out, expected)
 
 
 def check_serving(
@@ -133,12 +131,11 @@ def check_serving(
     overlook: Program | None = None,
 ) -> None:
     """The wrong output of `overlook` is accepted too, because it loses marks in another test."""
-    layers = [_draw(case) for case in cases]
-    for layer, readings in zip(layers, _readings(serve_experts, layers, mark), strict=True):
+    for layer, readings in _readings(serve_experts, [_draw(case) for case in cases], mark):
         case, expected = layer.case, _one_process(layer)
         if overlook and not _is_close(readings[0].out, expected):
-            faulty = _readings(overlook, [layer], "traffic")[0][0].out
-            expected = faulty if _is_close(readings[0].out, faulty) else expected
+            [(_, faulty)] = _readings(overlook, [layer], "traffic")
+            expected = faulty[0].out if _is_close(readings[0].out, faulty[0].out) else expected
         for rank, reading in enumerate(readings):
             here = f"{NAME}: for {case}, on rank {rank} of {case.ranks},"
             hint = "Which tokens are wrong, and what do their choices have in common?"
@@ -154,8 +151,5 @@ def check_serving(
         flops_per_token = 2 * case.width * (case.ranks * case.experts + case.k * 2 * case.hidden)
         done = sum(reading.flops for reading in readings)
         allowed = int(limits.flop_factor * case.tokens * flops_per_token)
-        require(
-            done <= allowed,
-            f"{NAME}: for {case}, the {case.ranks} ranks together take {done:,} FLOPs, but the "
-            f"limit is {allowed:,}.\nHow many rows does each expert process?",
-        )
+        what = f"{NAME}: for {case}, the arithmetic of all {case.ranks} ranks"
+        require_at_most(what, done, allowed, "How many rows does each expert process?", "FLOPs")

@@ -12,7 +12,7 @@ from shardlab.checks.assertions import require_traffic, stated
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, show
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
 
 NAME = "find_diverged"
 LAYERS = ("up", "down", "out", "norm", "key", "head")  # not in sorted order
@@ -61,7 +61,6 @@ def check_diverged(
     Only the mark "unchanged" checks that the names are sorted, and adds frozen parameters and a
     buffer to the model.
     """
-    require_own(NAME, find_diverged)
     seed = fresh_seed()
 
     def check(drift: Damage) -> None:
@@ -98,7 +97,7 @@ def check_diverged(
                 case, calls, budget, "What small value could a rank send in place of a tensor?"
             )
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, find_diverged, check, cases)
 
 
 def _require_new_drift_found(
@@ -125,8 +124,7 @@ def _hint_for_result(model: nn.Module, found: list[Any] | None, expected: list[s
     if found == sorted(named):
         return (
             "Your result lists every parameter. Would equal values look the same to your code in "
-            "two "
-            "interpreters, as under torchrun?"
+            "two interpreters, as under torchrun?"
         )
     if any(name in found for name, _ in model.named_buffers()):
         return "Is each name in your result that of a parameter, and not of a buffer?"

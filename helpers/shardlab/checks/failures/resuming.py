@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch import nn
 
 from shardlab.checks.core import on_ranks, require, require_close
 from shardlab.checks.failures.run import TrainingRun
 from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.references import flat_weights
 from shardlab.tables import Table
 
 NAME = "resume_run"
@@ -49,19 +49,15 @@ class _Readings(NamedTuple):
 def _next_steps(run: TrainingRun) -> _NextSteps:
     draws = torch.rand(4, dtype=torch.float64).tolist()
     samples = [[int(sample) for sample in run.next_samples()] for _ in range(AHEAD)]
-    rates, weights = [], [_weights(run)]
+    rates, weights = [], [flat_weights(run.model)]
     for step in range(3):
         rates.append(float(run.optimizer.param_groups[0]["lr"]))
         for parameter in run.model.parameters():
             parameter.grad = (parameter.detach() + step).cos()
         run.optimizer.step()
         run.schedule.step()
-        weights.append(_weights(run))
+        weights.append(flat_weights(run.model))
     return _NextSteps(draws, samples, rates, weights)
-
-
-def _weights(run: TrainingRun) -> torch.Tensor:
-    return nn.utils.parameters_to_vector(run.model.parameters()).detach()
 
 
 def _trained(

@@ -15,7 +15,8 @@ from shardlab.checks.assertions import require_traffic, stated
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import on_ranks, require, require_close, show
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
+from shardlab.checks.references import flat_weights
 from shardlab.tables import Table
 
 NAME = "step_or_skip"
@@ -43,9 +44,6 @@ class _Stage(NamedTuple):
     model: nn.ParameterList
     optimizer: torch.optim.Adam
     schedule: ExponentialLR
-
-    def weights(self) -> torch.Tensor:
-        return nn.utils.parameters_to_vector(self.model.parameters()).detach()
 
 
 def _stage(model: nn.ParameterList, decay: float) -> _Stage:
@@ -94,7 +92,6 @@ def check_skipping(
     Only the mark "state" checks the schedule and the clearing of gradients. For the other marks,
     the learning rate is constant and the check clears the gradients itself.
     """
-    require_own(NAME, step_or_skip)
     seed = fresh_seed()
 
     def check(faults: Sequence[Planted]) -> None:
@@ -109,8 +106,8 @@ def check_skipping(
                 _require_same_state(case, mine, twin)
             require_close(
                 f"{case} the list of this rank's weights",
-                mine.weights(),
-                twin.weights(),
+                flat_weights(mine.model),
+                flat_weights(twin.model),
                 "Is a good step taken once, and before the schedule advances? Does a skipped "
                 "step leave Adam's state unchanged?",
             )
@@ -123,7 +120,7 @@ def check_skipping(
                 )
             mine.optimizer.zero_grad()
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, step_or_skip, check, cases)
 
 
 def _require_same_state(case: str, mine: _Stage, twin: _Stage) -> None:
@@ -155,7 +152,7 @@ def measure_skipping(
                 result if result is None else bool(result),
                 int(mine.optimizer.state.get(mine.model[0], {}).get("step", 0)),
                 mine.optimizer.param_groups[0]["lr"],
-                bool(mine.weights().isfinite().all()),
+                bool(flat_weights(mine.model).isfinite().all()),
             )
             for result, _, mine, _ in _steps(step_or_skip, faults, 0, 0.5)
         ]

@@ -1,6 +1,5 @@
 """Checks `lora_mlp`: its output and gradients, its traffic and its memory."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,18 +12,15 @@ from shardlab.checks.assertions import require_traffic, require_unchanged
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, show
 from shardlab.checks.in_flight import require_arrived, worst_timing
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure_bytes
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.references import own_slice
 
 NAME = "lora_mlp"
 Tensors = dict[str, torch.Tensor]
-SHARDED_ALONG = {
-    "up.weight": 0,
-    "up.B": 0,
-    "down.weight": 1,
-    "down.A": 1,
-}  # the rest are replicated
+# The dimension along which a tensor is sharded. The other tensors are replicated.
+SHARDED_ALONG = {"up.weight": 0, "up.B": 0, "down.weight": 1, "down.A": 1}
 TRAINED = ("down.B", "down.A", "up.B", "up.A", "x")  # in the order that backward reaches them
 
 
@@ -61,9 +57,7 @@ def _draw(case: AdapterCase, seed: int) -> Tensors:
 
 
 def _piece(name: str, whole: torch.Tensor) -> torch.Tensor:
-    if name in SHARDED_ALONG:
-        whole = whole.tensor_split(dist.get_world_size(), SHARDED_ALONG[name])[dist.get_rank()]
-    return whole.detach().clone(memory_format=torch.contiguous_format)
+    return own_slice(whole, SHARDED_ALONG.get(name))
 
 
 @reference
@@ -98,12 +92,11 @@ class _Pass:
             AdaptedLayer(*(mine[f"{layer}.{part}"] for part in AdaptedLayer._fields))
             for layer in ("up", "down")
         )
-        with contextlib.ExitStack() as stack:
-            self.calls = stack.enter_context(worst_timing(self.case)).calls
-            if memory:
-                meter = stack.enter_context(measure_bytes(*mine.values()))
-                given = meter.held_bytes
-                outside = stack.enter_context(outside_torch(meter=meter))
+        with (
+            worst_timing(self.case) as flights,
+            memory_use(*mine.values(), when=memory, joint_peak=True) as used,
+        ):
+            given = used.meter.held_bytes
             output = answer(mine["x"], up, down)
             require(
                 isinstance(output, torch.Tensor)
@@ -113,7 +106,7 @@ class _Pass:
                 f"requires a gradient, but is {show(output)}.",
             )
             output.backward(mine["output.grad"].clone())
-        self.peak_bytes = outside.peak_bytes - given if memory else 0
+        self.calls, self.peak_bytes = flights.calls, used.peak_bytes - given
         self.x_bytes, self.weight_bytes = mine["x"].nbytes, up.weight.nbytes
         self.given, self.originals = mine, {name: _piece(name, t) for name, t in whole.items()}
         self.seen = {"the output": output} | {f"{name}.grad": mine[name].grad for name in TRAINED}
@@ -173,7 +166,7 @@ def measure_adapters(lora_mlp: Callable[..., Any], case: AdapterCase, ranks: int
             "up.weight": run.weight_bytes,
         }
 
-    [(_, readings)] = run_cases(NAME, read, {ranks: [case]})
+    [(_, readings)] = run_cases(NAME, lora_mlp, read, {ranks: [case]})
     return readings[0]
 
 
@@ -189,7 +182,6 @@ def check_adapters(
     multiple of one all-reduce of `x`. `peak`, which leaves out the arguments, is a multiple of a
     rank's `up.weight`, which should then be at least a megabyte.
     """
-    require_own(NAME, lora_mlp)
     seed, has_limit = fresh_seed(), (traffic, peak) != (None, None)
 
     def check(case: AdapterCase) -> None:
@@ -215,4 +207,4 @@ def check_adapters(
                 f"does backward create for it? {HINT}",
             )
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, lora_mlp, check, cases)

@@ -1,23 +1,21 @@
 """Checks `load_pretrained`: its values, and what a rank reads, holds and sends."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
 
 from shardlab.checks.assertions import require_traffic
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, run_cases, where
 from shardlab.checks.core import require, require_close
+from shardlab.checks.dtensors import own_shard
 from shardlab.checks.fine_tuning.weight_file import weight_file
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure_bytes
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.references import mesh_of_all_ranks
 from shardlab.model import GPT, GPTConfig
 
 NAME = "load_pretrained"
@@ -27,7 +25,7 @@ Tensors = Mapping[str, torch.Tensor]
 def _empty_model(config: GPTConfig) -> GPT:
     with torch.device("meta"):
         model = GPT(config)
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    mesh = mesh_of_all_ranks()
     for unit in *model.blocks, model:
         fully_shard(unit, mesh=mesh)
     model.to_empty(device="cpu")
@@ -60,12 +58,6 @@ def _as_published(weights: Tensors) -> Tensors:
     return published
 
 
-@reference
-def _shard_of(whole: torch.Tensor, like: DTensor) -> torch.Tensor:
-    spread = distribute_tensor(whole.float(), like.device_mesh, like.placements, src_data_rank=None)
-    return spread.to_local()
-
-
 class _Load:
     """One call of the answer, on this rank."""
 
@@ -76,13 +68,12 @@ class _Load:
         self.weights = _pretrained(self.model, seed)
         self.values = sum(_local(parameter).numel() for parameter in self.parameters.values())
         file, self.reads = weight_file(_as_published(self.weights))
-        with contextlib.ExitStack() as stack:
-            self.calls = stack.enter_context(logged_calls())
-            if memory:
-                meter = stack.enter_context(measure_bytes(self.model))
-                outside = stack.enter_context(outside_torch(meter=meter))
+        with (
+            logged_calls() as self.calls,
+            memory_use(self.model, when=memory, joint_peak=True) as used,
+        ):
             answer(self.model, file)
-        self.peak_bytes = outside.peak_bytes if memory else 0
+        self.peak_bytes = used.peak_bytes
         now = dict(self.model.named_parameters())
         require(
             now.keys() == self.parameters.keys()
@@ -92,8 +83,8 @@ class _Load:
         )
 
     def expected(self, name: str, transposed: bool = False) -> torch.Tensor:
-        whole = self.weights[name]
-        return _shard_of(whole.t() if transposed else whole, self.parameters[name])
+        whole = self.weights[name].float()
+        return own_shard(whole.t() if transposed else whole, self.parameters[name])
 
     def require_values(self, accept_transposed_squares: bool) -> None:
         for name, parameter in self.parameters.items():
@@ -136,7 +127,7 @@ def measure_loading(
             "bytes sent": sum(call.sent_bytes for call in load.calls),
         }
 
-    [(_, readings)] = run_cases(NAME, read, {ranks: [config]})
+    [(_, readings)] = run_cases(NAME, load_pretrained, read, {ranks: [config]})
     return list(readings)
 
 
@@ -153,7 +144,6 @@ def check_loading(
     of a rank's share of the file. `peak` is a multiple of its shards, which should then be at least
     a megabyte. `sent` is in bytes.
     """
-    require_own(NAME, load_pretrained)
     seed = fresh_seed()
 
     def check(config: GPTConfig) -> None:
@@ -170,8 +160,7 @@ def check_loading(
         require(
             read >= share or load.calls,
             f"{load.case} only {read:,} bytes were read, which is too few to fill this rank's "
-            "shards.\n"
-            "Read the file by indexing its tensors.",
+            "shards.\nRead the file by indexing its tensors.",
         )
         if peak is not None:
             require(
@@ -184,4 +173,4 @@ def check_loading(
             hint = "Every rank can read the file. Does it need anything from another rank?"
             require_traffic(load.case, load.calls, sent, hint)
 
-    run_cases(NAME, check, cases)
+    run_cases(NAME, load_pretrained, check, cases)

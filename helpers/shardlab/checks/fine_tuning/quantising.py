@@ -8,11 +8,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from shardlab.checks.assertions import count_calls, require_traffic, require_unchanged
+from shardlab.checks.assertions import (
+    require_calls,
+    require_like,
+    require_traffic,
+    require_unchanged,
+)
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
-from shardlab.checks.core import CheckFailed, require, show
+from shardlab.checks.core import CheckFailed, require
 from shardlab.checks.in_flight import worst_timing
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.own_work import fresh_seed, reference
 
 NAME = "gather_quantised"
 
@@ -51,11 +56,7 @@ def _require_near(
     start: str, result: Any, shards: torch.Tensor, sizes: torch.Tensor, error: float, block: int
 ) -> None:
     wanted = shards.flatten()
-    require(
-        isinstance(result, torch.Tensor)
-        and (result.shape, result.dtype) == (wanted.shape, wanted.dtype),
-        f"{start} the result should be {show(wanted)}, but is {show(result)}.",
-    )
+    require_like(f"{start} the result", result, wanted)
     off, largest = (result - wanted).abs(), sizes.flatten()
     allowed = error * largest
     wrong = ~(off <= allowed)
@@ -96,7 +97,6 @@ def check_quantised(
     ranks. With `block_bytes`, a shard may take one byte for each value plus that many for each
     block, and a short block counts as a full one. `calls` is the most calls that a rank may make.
     """
-    require_own(NAME, gather_quantised)
     seed = fresh_seed()
 
     def check(case: ShardCase) -> torch.Tensor:
@@ -121,21 +121,17 @@ def check_quantised(
             allowed = others * math.ceil(case.length / case.block) * (case.block + block_bytes)
             hint = "What are the dtype and the length of each tensor that you send?"
             require_traffic(start, flights.calls, allowed, hint)
-        require(
-            calls is None or len(flights.calls) <= calls,
-            f"{start} the calls were {count_calls(flights.calls)}, but the limit is {calls} "
-            "calls.\n"
-            "Every call pays the latency. Which values could be sent in one call?",
-        )
+        if calls is not None:
+            hint = "Every call pays the latency. Which values could be sent in one call?"
+            require_calls(start, flights.calls, calls, hint)
         return result
 
-    for case, results in run_cases(NAME, check, cases):
+    for case, results in run_cases(NAME, gather_quantised, check, cases):
         for rank, result in enumerate(results):
             require(
                 not alike or torch.equal(result, results[0]),
                 f"{NAME}: for {case}, every value is within the allowed error, but ranks 0 and "
-                f"{rank} differ in "
-                f"{int((result != results[0]).sum()):,} of them.\n"
+                f"{rank} differ in {int((result != results[0]).sum()):,} of them.\n"
                 "Which values does a rank use for its own shard, and which values do the other "
                 "ranks get?",
             )

@@ -16,8 +16,8 @@ from shardlab.checks.cases import run_cases, where
 from shardlab.checks.core import require, show
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
-from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import seeded
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.references import mesh_of_all_ranks, seeded
 
 NAME = "train_averaged"
 ROWS = 2  # in one rank's batch. There are few, so that activations take little memory
@@ -56,14 +56,13 @@ def check_averaging(
     The peak may be three times a rank's shards plus `room` layers. Use a width of 300 or more for
     that. A step may send `rounds` times what an all-gather of the whole model sends.
     """
-    require_own(NAME, train_averaged)
     seeds = {case: fresh_seed() for case in cases}
 
     def check(case: AveragingCase) -> None:
         start, (model, data) = where(NAME, case), case.draw(ranks, seeds[case])
         batches = [tuple(pair[:, dist.get_rank()].clone()) for pair in data]
         shards, layer = common.shard_bytes(model.parameters(), ranks), 8 * case.width**2
-        mesh = common.mesh_of_all_ranks()
+        mesh = mesh_of_all_ranks()
         with common.watched(room is not None, model) as (calls, memory):
             average = train_averaged(model, mesh, batches, case.lr, case.decay)
         _require_values(start, model, average, *_one_process(case, *case.draw(ranks, seeds[case])))
@@ -79,7 +78,7 @@ def check_averaging(
             )
             require_traffic(start, calls, allowed, hint)
 
-    run_cases(NAME, check, {ranks: cases})
+    run_cases(NAME, train_averaged, check, {ranks: cases})
 
 
 @reference

@@ -10,11 +10,12 @@ from torch.distributed.tensor import DTensor
 
 from shardlab.checks.assertions import require_at_most, require_traffic, stated
 from shardlab.checks.core import on_kept_ranks, require, show
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_python import allowing_dumps
 from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import require_own
-from shardlab.checks.references import seeded_gpt
+from shardlab.checks.references import mesh_of_all_ranks, seeded_gpt
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
 
@@ -38,7 +39,7 @@ def check_build(
         configs = [config if config.tied else common.enlarged(config) for config in configs]
 
     def check(config: GPTConfig) -> None:
-        where, mesh = common.case("build_sharded", config), common.mesh_of_all_ranks()
+        where, mesh = common.case("build_sharded", config), mesh_of_all_ranks()
         whole = seeded_gpt(config, seed)
         torch.manual_seed(seed + 1 + dist.get_rank())  # seeding is the answer's job
         with common.watched(memory and not config.tied) as (calls, usage):
@@ -61,7 +62,7 @@ def check_build(
 
     def check_all() -> None:
         torch.set_default_dtype(torch.float64)
-        with common.views_allowed(), allowing_dumps():
+        with views_allowed(), allowing_dumps():
             for config in configs:
                 check(config)
         torch.set_default_dtype(torch.float32)

@@ -3,20 +3,19 @@
 import contextlib
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor
 
 from shardlab.calls.call import Call
 from shardlab.checks import cases
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.core import CheckFailed, require, require_close, show
+from shardlab.checks.dtensors import own_shard
 from shardlab.checks.outside_torch import Outside, outside_torch
 from shardlab.checks.own_work import reference
 from shardlab.meters.meter import Meter, measure_bytes
@@ -62,30 +61,11 @@ def shard_bytes(tensors: Iterable[torch.Tensor], ways: int) -> int:
     return sum(math.ceil(len(tensor) / ways) * tensor[0].nbytes for tensor in tensors)
 
 
-def mesh_of_all_ranks() -> DeviceMesh:
-    return init_device_mesh("cpu", (dist.get_world_size(),))
-
-
-@reference
-def sharded_like(whole: torch.Tensor, other: DTensor) -> DTensor:
-    return distribute_tensor(whole, other.device_mesh, other.placements, src_data_rank=None)
-
-
 @reference
 @torch.no_grad()
 def fill(sharded: Any, whole: torch.Tensor) -> DTensor:
-    sharded.to_local().copy_(_own_part(whole, sharded))
+    sharded.to_local().copy_(own_shard(whole, sharded))
     return sharded
-
-
-def _own_part(whole: torch.Tensor, other: DTensor) -> torch.Tensor:
-    """What this rank would hold of `whole`, were it sharded as `other` is."""
-    mesh, last = other.device_mesh, other.device_mesh.ndim - 1
-    if other.placements != (*[Replicate()] * last, Shard(0)):
-        return sharded_like(whole.detach(), other).to_local()
-    # For FSDP's own placements, slicing is much faster than `distribute_tensor`.
-    rows = math.ceil(len(whole) / mesh.size(last))
-    return whole[rows * mesh.get_local_rank(last) :][:rows]
 
 
 def case(name: str, config: GPTConfig, detail: str = "") -> str:
@@ -113,7 +93,7 @@ def require_same(
                     f"{subject} should be {show(expected)}, but is {show(seen)}.\n{hint}"
                 )
             subject = f"{where} the local shard of the {what} of {name}"
-            expected = _own_part(expected, seen)
+            expected = own_shard(expected, seen)
             seen = seen.to_local()
         require(
             not getattr(seen, "is_meta", False),
@@ -139,11 +119,3 @@ def watched(
             yield calls, stack.enter_context(outside_torch(meter=meter, from_files=from_files))
         else:
             yield calls, meter
-
-
-@contextlib.contextmanager
-def views_allowed() -> Iterator[None]:
-    """Hide FSDP's warning about a unit that returns a view. The GPT never writes to one."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
-        yield

@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shardlab.checks.assertions import list_bytes, require_at_most, stated
-from shardlab.checks.core import on_kept_ranks, require
+from shardlab.checks.assertions import list_bytes, require_at_most, require_calls, stated
+from shardlab.checks.cases import run_cases
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.fsdp import common
-from shardlab.checks.own_work import fresh_seed, require_own
-from shardlab.checks.references import as_on_a_rank, seeded_gpt
+from shardlab.checks.own_work import fresh_seed
+from shardlab.checks.references import as_on_a_rank, mesh_of_all_ranks, seeded_gpt
 from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
@@ -38,17 +39,18 @@ def check_fit(
 
     `room` is as for `peak_budget`. `calls` is (calls allowed per layer, other calls allowed).
     """
-    require_own("fit", fit)
     batch_seed = fresh_seed()
 
-    def check(config: GPTConfig, expected: dict[str, Any]) -> None:
+    def check(case: tuple[GPTConfig, dict[str, Any]]) -> None:
+        config, expected = case
         where, model = common.case("fit", config), seeded_gpt(config, seed)
         limited = (memory or traffic) and not config.tied
         budget = peak_budget(model, ranks, stated(room, "room")) if limited else 0
-        fit(model, common.mesh_of_all_ranks())
-        with measure_bytes(model) if limited else contextlib.nullcontext() as meter:
-            batch = common.random_batch(config, ranks, batch_seed)
-            common.backward(model, common.own_sequence(batch))
+        with views_allowed():
+            fit(model, mesh_of_all_ranks())
+            with measure_bytes(model) if limited else contextlib.nullcontext() as meter:
+                batch = common.random_batch(config, ranks, batch_seed)
+                common.backward(model, common.own_sequence(batch))
         hint = (
             "Each rank has its own sequence, and FSDP averages only the gradients in a unit. "
             "Is every parameter in a unit, and are the weights and their dtype unchanged?"
@@ -58,28 +60,18 @@ def check_fit(
             return
         hint = (
             f"Its bytes by kind are {list_bytes(meter.peak_by_kind)}. How large is the largest "
-            "unit? "
-            "What is left in the root unit, and how long does each unit stay gathered?"
+            "unit? What is left in the root unit, and how long does each unit stay gathered?"
         )
         require_at_most(f"{where} the peak memory", meter.peak_bytes, budget, hint)
-        if not traffic:
-            return
-        per_layer, others = stated(calls, "calls")
-        allowed = per_layer * config.layers + others
-        require(
-            len(meter.calls) <= allowed,
-            f"{where} the model fits, but the pass makes {len(meter.calls)} calls, and the limit "
-            f"is {allowed}.\nHow many calls does one unit cost? Which units save almost no memory?",
-        )
+        if traffic:
+            per_layer, others = stated(calls, "calls")
+            hint = "How many calls does one unit cost? Which units save almost no memory?"
+            allowed = per_layer * config.layers + others
+            require_calls(f"{where} the model fits, but", meter.calls, allowed, hint)
 
     def reference(config: GPTConfig) -> dict[str, Any]:
         model = seeded_gpt(config, seed)
         common.backward(model, common.random_batch(config, ranks, batch_seed))
         return common.gradients_of(model)
 
-    def check_all(references: list[dict[str, Any]]) -> None:
-        with common.views_allowed():
-            for config, expected in zip(configs, references, strict=True):
-                check(config, expected)
-
-    on_kept_ranks("fit", check_all, [reference(config) for config in configs], world_size=ranks)
+    run_cases("fit", fit, check, {ranks: [(config, reference(config)) for config in configs]})

@@ -8,9 +8,11 @@ import torch
 from shardlab.calls.call import Call
 from shardlab.checks.assertions import require_at_most
 from shardlab.checks.call_log import logged_calls
-from shardlab.checks.core import on_kept_ranks, require
+from shardlab.checks.cases import run_cases
+from shardlab.checks.core import require
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.fsdp import common
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
 from shardlab.checks.references import as_on_a_rank, seeded_gpt
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig
@@ -30,7 +32,6 @@ def check_hybrid(
     traffic: bool = False,
 ) -> None:
     """Try each value of `ranks_per_node`. For `traffic`, the microbatches must run in turn."""
-    require_own(NAME, hybrid_gradients)
     batches = [common.random_batch(config, ranks, fresh_seed()) for _ in range(microbatches)]
     whole = seeded_gpt(config, seed)
     inputs, targets = (torch.cat(part) for part in zip(*batches, strict=True))
@@ -43,7 +44,7 @@ def check_hybrid(
         where = common.case(NAME, config, f", {size} ranks per node and {counted}")
         model = seeded_gpt(config, seed)
         pending = _PendingSequences(model)
-        with common.views_allowed(), logged_calls() as calls:
+        with views_allowed(), logged_calls() as calls:
             hybrid_gradients(model, [common.own_sequence(batch) for batch in batches], size)
         gradients = common.gradients_of(model)
         hint = "Is the gradient the mean over every microbatch of every rank, on all the nodes?"
@@ -61,8 +62,7 @@ def check_hybrid(
         )
         return _sent_to_other_nodes(calls, size) if traffic else 0
 
-    sent = on_kept_ranks(NAME, lambda: [check(size) for size in ranks_per_node], world_size=ranks)
-    for size, by_rank in zip(ranks_per_node, zip(*sent, strict=True), strict=True):
+    for size, by_rank in run_cases(NAME, hybrid_gradients, check, {ranks: ranks_per_node}):
         nodes = ranks // size
         allowed = 2 * (nodes - 1) * size * shares[size]
         hint = "Which ranks share a node, and which of FSDP's collectives can stay among them?"

@@ -16,11 +16,12 @@ from torch.distributed.tensor import DTensor
 from shardlab.checks.assertions import require_at_most, require_traffic, stated
 from shardlab.checks.cases import failing_with_hint
 from shardlab.checks.core import CheckFailed, on_kept_ranks, on_ranks, require, show
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.fsdp import common
 from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.checks.references import as_on_a_rank, seeded_gpt
+from shardlab.checks.references import as_on_a_rank, mesh_of_all_ranks, seeded_gpt
 from shardlab.meters.storages import storage_bytes
 from shardlab.model import GPT, GPTConfig, next_token_loss
 
@@ -136,7 +137,7 @@ def check_resume(
 @reference
 def _sharded(config: GPTConfig, seed: int) -> tuple[GPT, torch.optim.Adam]:
     model = seeded_gpt(config, seed)
-    fully_shard(model, mesh=common.mesh_of_all_ranks())
+    fully_shard(model, mesh=mesh_of_all_ranks())
     return model, torch.optim.Adam(model.parameters(), LEARNING_RATE)
 
 
@@ -144,7 +145,7 @@ def _sharded(config: GPTConfig, seed: int) -> tuple[GPT, torch.optim.Adam]:
 def _train(model: GPT, optimizer: torch.optim.Adam, batches: list[common.Batch]) -> torch.Tensor:
     """The loss of each batch. No step is taken on the last one."""
     losses = []
-    with common.views_allowed():
+    with views_allowed():
         for batch in batches[:-1]:
             losses.append(common.backward(model, batch))
             optimizer.step()
@@ -181,8 +182,7 @@ def _require_same_state(
         if not all(isinstance(state.get(key), DTensor) for key in MOMENTS):
             raise CheckFailed(
                 f"{where} Adam should have two moments for {name}, sharded like that parameter, "
-                "but has "
-                f"{show({key: type(value).__name__ for key, value in state.items()})}.\n"
+                f"but has {show({key: type(value).__name__ for key, value in state.items()})}.\n"
                 "What does a new optimizer hold before its first step?"
             )
         if not ("step" in state and state["step"] == steps):

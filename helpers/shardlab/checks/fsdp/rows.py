@@ -9,7 +9,8 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from shardlab.checks.core import on_kept_ranks, require, show
+from shardlab.checks.cases import run_cases
+from shardlab.checks.core import require, show
 from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.own_work import reference, require_own
 
@@ -36,8 +37,7 @@ def check_rows(
         require(
             list(answer) == list(numbers),
             f"{call} should return the rows {show(list(numbers))}, but returned "
-            f"{show(list(answer))}."
-            f"\n{hint}",
+            f"{show(list(answer))}.\n{hint}",
         )
 
 
@@ -53,10 +53,6 @@ def check_rows_against_fsdp(
         fully_shard(layer, mesh=init_device_mesh("cpu", mesh_shape, mesh_dim_names=names))
         return layer.weight.to_local().flatten().int().tolist()
 
-    held = on_kept_ranks(
-        "own_rows",
-        lambda: [numbers_held(shape) for shape in mesh_shapes],
-        world_size=math.prod(mesh_shapes[0]),
-    )
-    for shape, expected in zip(mesh_shapes, zip(*held, strict=True), strict=True):
+    cases = {math.prod(mesh_shapes[0]): mesh_shapes}
+    for shape, expected in run_cases("own_rows", own_rows, numbers_held, cases):
         check_rows(own_rows, rows, shape, expected)

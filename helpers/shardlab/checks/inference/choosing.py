@@ -13,7 +13,8 @@ from shardlab.checks.assertions import require_traffic
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import require_close
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.references import own_slice
 
 NAME = "sharded_argmax"
 PATTERN = 997  # a longer row repeats this many random values, which is quicker than drawing it
@@ -86,15 +87,14 @@ def check_argmax(
 
     Only the "plain" cases must then be right, because the other kinds are marked in other tests.
     """
-    require_own(NAME, sharded_argmax)
     seed = fresh_seed()
 
     def check(case: Logits) -> None:
         ranks, here = dist.get_world_size(), where(NAME, case)
         whole = _draw(case, ranks, seed)
-        piece = whole.tensor_split(ranks, -1)[dist.get_rank()]
+        piece = own_slice(whole, -1)
         with logged_calls() as calls:
-            result = sharded_argmax(piece.clone(memory_format=torch.contiguous_format), case.vocab)
+            result = sharded_argmax(piece, case.vocab)
         if bytes_per_row is None or case.kind == "plain":
             require_close(f"{here} the result", result, whole.argmax(-1), _HINTS[case.kind], 0)
         if bytes_per_row is not None:
@@ -102,4 +102,4 @@ def check_argmax(
             hint = "How many of a rank's logits could be the largest of the whole row?"
             require_traffic(here, calls, bytes_per_row * ranks * len(whole), hint)
 
-    run_cases(NAME, check, cases, forbid=["torch.distributed.tensor"])
+    run_cases(NAME, sharded_argmax, check, cases, forbid=["torch.distributed.tensor"])

@@ -11,14 +11,14 @@ import torch.distributed as dist
 from torch import nn
 
 from shardlab.calls.call import Call
-from shardlab.checks.assertions import require_at_most, require_traffic
+from shardlab.checks.assertions import require_at_most, require_like, require_traffic
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, require_carried, run_cases, where
 from shardlab.checks.core import on_ranks, require, require_close, show
-from shardlab.checks.outside_torch import HINT, outside_torch
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, reference, require_own
 from shardlab.checks.references import seeded_gpt
-from shardlab.meters.meter import measure_bytes
 from shardlab.model import GPT, GPTConfig
 from shardlab.tables import Table
 from shardlab.torch_private import allowing_causal_bias, flop_counter
@@ -94,10 +94,7 @@ def _read(
     ends = [end - 1 for end in itertools.accumulate(case.lengths)]
     expected = model(tokens)[:, ends].transpose(0, 1)
     shard, results, readings = _shard_in_place(model), torch.empty_like(expected), []
-    with contextlib.ExitStack() as watching:
-        if "memory" in marks:
-            meter = watching.enter_context(measure_bytes())
-            outside = watching.enter_context(outside_torch())
+    with memory_use(when="memory" in marks) as memory:
         decoder = decoder_class(shard)
         require(callable(decoder), f"{where(NAME, case)} {show(decoder)} cannot be called.")
         for new, kept, wanted in zip(tokens.split(case.lengths, 1), results, expected, strict=True):
@@ -105,13 +102,10 @@ def _read(
             counting = counter if "arithmetic" in marks else contextlib.nullcontext()
             with logged_calls() as calls, counting:
                 logits = decoder(new.clone(memory_format=torch.contiguous_format))
-            require(
-                show(logits) == show(wanted),
-                f"{where(NAME, case)} a result should be {show(wanted)}, but is {show(logits)}.",
-            )
+            require_like(f"{where(NAME, case)} a result", logits, wanted)
             kept.copy_(logits)
             del logits  # which is the caller's, and no part of the cache
-            held = meter.held_bytes + outside.held_bytes if "memory" in marks else 0
+            held = memory.held_bytes
             readings.append(_Reading(kept, wanted, held, counter.get_total_flops(), calls))
     return readings
 
@@ -153,13 +147,10 @@ def _require_arithmetic(here: str, case: DecoderCase, flops: int, factor: float)
     block = 24 * config.width**2 + 4 * config.width * config.context
     token = config.layers * block + 2 * config.width * config.vocab
     allowed = int(factor * case.batch * token / case.ranks)
-    require(
-        flops <= allowed,
-        f"{here} the logits are right, but the call takes {flops:,} FLOPs, and the limit is "
-        f"{allowed:,}.\n"
-        "How many rows go into each matmul? Which of them were already computed in an earlier "
-        "call?",
+    hint = (
+        "How many rows go into each matmul? Which of them were already computed in an earlier call?"
     )
+    require_at_most(f"{here} the logits are right. The arithmetic", flops, allowed, hint, "FLOPs")
 
 
 def _require_traffic(
@@ -188,7 +179,6 @@ def check_decoder(
 
     Every mark needs the right logits, but only "values" needs them after the chat's first turn.
     """
-    require_own(NAME, decoder_class)
     seed = fresh_seed()
 
     def check(case: DecoderCase) -> None:
@@ -208,4 +198,4 @@ def check_decoder(
         if mark == "memory":
             _require_cache(places[-1], case, readings[-1].held_bytes)
 
-    run_cases(NAME, check, by_size(cases, lambda case: case.ranks))
+    run_cases(NAME, decoder_class, check, by_size(cases, lambda case: case.ranks))

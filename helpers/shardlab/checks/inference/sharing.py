@@ -1,6 +1,5 @@
 """Checks `SharedCache`, in which several ranks keep one copy of a key-value head between them."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,13 +9,13 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from shardlab.calls.call import Call
-from shardlab.checks.assertions import require_at_most, require_traffic
+from shardlab.checks.assertions import require_at_most, require_like, require_traffic
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, require_carried, run_cases, where
-from shardlab.checks.core import require, require_close, show
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
-from shardlab.meters.meter import measure_bytes
+from shardlab.checks.core import require, require_close
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
 from shardlab.tables import Table
 
 NAME = "SharedCache"
@@ -112,10 +111,7 @@ def _read(cache_class: Callable[..., Any], case: CacheCase, seed: int, memory: b
     queries, keys, values = _draw(case, seed)
     expected, lagging = (_one_process(queries, keys, values, lag) for lag in (0, 1))
     results, calls = torch.empty_like(expected), []
-    with contextlib.ExitStack() as watching:
-        if memory:
-            meter = watching.enter_context(measure_bytes())
-            outside = watching.enter_context(outside_torch())
+    with memory_use(when=memory) as used:
         # The arguments are made in the block, so whatever the answer keeps of them is counted.
         prompt = (_copy(each[:, : case.prompt]) for each in (keys, values))
         cache = cache_class(group, *prompt, case.prompt + case.steps)
@@ -123,23 +119,21 @@ def _read(cache_class: Callable[..., Any], case: CacheCase, seed: int, memory: b
             token = queries[:, :, step], keys[:, case.prompt + step], values[:, case.prompt + step]
             with logged_calls() as made:
                 result = cache.attend(*map(_copy, token))
-            require(
-                show(result) == show(kept),
-                f"{where(NAME, case)} a result should be {show(kept)}, but is {show(result)}.",
-            )
+            require_like(f"{where(NAME, case)} a result", result, kept)
             kept.copy_(result)
             calls.append(made)
             del result
-        held = meter.held_bytes + outside.held_bytes if memory else 0
+        held = used.held_bytes
     return _Reading(results, expected, lagging, held, calls)
 
 
 def _readings(
     cache_class: Callable[..., Any], cases: Sequence[CacheCase], memory: bool
 ) -> list[tuple[CacheCase, tuple[_Reading, ...]]]:
-    require_own(NAME, cache_class)
     seed, grouped = fresh_seed(), by_size(cases, lambda case: case.ranks)
-    return run_cases(NAME, lambda case: _read(cache_class, case, seed, memory), grouped)
+    return run_cases(
+        NAME, cache_class, lambda case: _read(cache_class, case, seed, memory), grouped
+    )
 
 
 def measure_cache(cache_class: Callable[..., Any], case: CacheCase) -> Table:

@@ -2,21 +2,20 @@
 
 import copy
 import dataclasses
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 
 from shardlab.checks.assertions import require_at_most
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, run_cases, second_call, where
-from shardlab.checks.core import require, require_close, show
+from shardlab.checks.core import require
 from shardlab.checks.forbidden_calls import forbidden
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.pipeline.comparing import require_batch_loss, require_gradient
 from shardlab.checks.pipeline.orders import LIBRARY_PIPELINES, Schedule, simulate, spell
 from shardlab.checks.pipeline.problems import (
     DEPTH,
@@ -27,7 +26,6 @@ from shardlab.checks.pipeline.problems import (
     own_part,
     solve,
 )
-from shardlab.meters.meter import measure_bytes
 
 Executor = Callable[..., Any]
 NAME = "run_schedule"
@@ -71,27 +69,14 @@ def _require_gradients(schedule: Schedule, problem: StagePart) -> None:
     parameters = problem.stage.layers.named_parameters()
     for (name, parameter), expected in zip(parameters, problem.gradients, strict=True):
         hint = "Which gradient must this stage's backward start from, and for which microbatch?"
-        if parameter.grad is not None and torch.allclose(
-            F.normalize(parameter.grad.flatten(), dim=0), F.normalize(expected.flatten(), dim=0)
-        ):
-            times = parameter.grad.norm() / expected.norm()
-            hint = (
-                f"Your gradient is {times:.3g} times the right one. How many times is the mean "
-                "taken?"
-            )
         what = f"{_case(schedule)} the gradient of layer {name}"
-        require_close(what, parameter.grad, expected, hint, TOLERANCES[expected.dtype])
+        require_gradient(what, parameter.grad, expected, hint, TOLERANCES[expected.dtype])
 
 
 def _require_loss(schedule: Schedule, problem: StagePart, loss: Any) -> None:
-    if isinstance(loss, torch.Tensor) and loss.numel() == 1:
-        loss = loss.item()
     tolerance = max(1e-6, TOLERANCES[problem.loss.dtype])  # the sum may be kept in float32
-    require(
-        isinstance(loss, numbers.Real) and abs(float(loss) - problem.loss.item()) < tolerance,
-        f"{_case(schedule)} the result should be the loss {problem.loss:.6g}, but is {show(loss)}."
-        "\nHow does the loss of the whole batch follow from those of its microbatches?",
-    )
+    hint = "How does the loss of the whole batch follow from those of its microbatches?"
+    require_batch_loss(_case(schedule), loss, problem.loss.item(), hint, tolerance)
 
 
 def _on_each(
@@ -100,15 +85,13 @@ def _on_each(
     schedules: Sequence[Schedule],
     tokens: bool = False,
 ) -> None:
-    require_own(NAME, run_schedule)
-
     def check_then_barrier(case: tuple[Schedule, Solved]) -> None:
         check(case[0], own_part(case[1]))
         dist.barrier()  # a rank that has failed stops the others here, not in the next case
 
     kinds = (False, True) if tokens else (False,)
     cases = [(schedule, solve(schedule, kind)) for schedule in schedules for kind in kinds]
-    run_cases(NAME, check_then_barrier, by_size(cases, lambda case: len(case[0])))
+    run_cases(NAME, run_schedule, check_then_barrier, by_size(cases, lambda case: len(case[0])))
 
 
 def check_gradients(run_schedule: Executor, *schedules: Schedule, tokens: bool = False) -> None:
@@ -141,12 +124,12 @@ def check_memory(run_schedule: Executor, *schedules: Schedule, spare: float) -> 
     """
 
     def check(schedule: Schedule, problem: StagePart) -> None:
-        with measure_bytes() as meter, outside_torch(peak_slack=SLACK, meter=meter) as outside:
+        with memory_use(joint_peak=True, peak_slack=SLACK) as memory:
             _step(run_schedule, schedule, problem)
         _require_order(schedule, problem)
         one = DEPTH * problem.shape[0] * HIDDEN * 8  # each tanh keeps its output for backward
         in_flight = simulate(schedule).in_flight[dist.get_rank()]
-        peak, budget = outside.peak_bytes, int((in_flight + spare) * one)
+        peak, budget = memory.peak_bytes, int((in_flight + spare) * one)
         hint = (
             f"The limit is the activations of {in_flight} microbatches in flight and {spare:g} "
             f"more, at {one:,} bytes each. What keeps a microbatch's activations alive after its "

@@ -1,7 +1,5 @@
 """Checks of `padded_step`, a pipeline's step on sequences of unequal length."""
 
-import contextlib
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,11 +10,12 @@ from torch import nn
 
 from shardlab.checks.assertions import require_at_most
 from shardlab.checks.cases import run_cases, second_call, where
-from shardlab.checks.core import require, require_close, show
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.core import require, show
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import fresh_seed, reference
+from shardlab.checks.pipeline.comparing import require_batch_loss, require_gradient
 from shardlab.checks.references import as_on_a_rank, seeded
-from shardlab.meters.meter import measure_bytes
 from shardlab.model import next_token_loss
 
 NAME = "padded_step"
@@ -97,7 +96,6 @@ def check_padded(
 
     One microbatch's logits should then be at least 200 kB, so that Python's objects are negligible.
     """
-    require_own(NAME, padded_step)
     seeds = {case: fresh_seed() for case in cases}
     expected = {case: _one_process(case, ranks, seeds[case]) for case in cases}
     repeated = cases if room is None else []
@@ -118,12 +116,8 @@ def check_padded(
         start, rank, (loss, gradients) = where(NAME, case), dist.get_rank(), expected[case]
         parts, inputs, targets = case.draw(ranks, seeds[case])
         part, is_last = parts[rank], rank == ranks - 1
-        passes, memory = _Passes(part), None
-        with contextlib.ExitStack() as stack:
-            if is_last and room is not None:
-                memory = stack.enter_context(
-                    outside_torch(meter=stack.enter_context(measure_bytes()))
-                )
+        passes = _Passes(part)
+        with memory_use(when=is_last and room is not None, joint_peak=True) as memory:
             result = padded_step(part, inputs, targets, case.microbatches)
         _require_gradients(start, part, gradients[rank])
         if is_last:
@@ -139,7 +133,7 @@ def check_padded(
             f"{start} the values are right, but the first stage never had two microbatches in "
             "flight.\nWhen do two stages work at the same time?",
         )
-        if memory and room is not None:
+        if is_last and room is not None:
             one = case.rows * max(case.lengths) * case.vocab * torch.float64.itemsize
             hint = (
                 f"One microbatch's logits are {one:,} bytes. Plot memory over time: what stays "
@@ -150,34 +144,21 @@ def check_padded(
         if case in later:
             check_second_step(case, part)
 
-    run_cases(NAME, check, {ranks: cases})
+    run_cases(NAME, padded_step, check, {ranks: cases})
 
 
 def _require_gradients(start: str, part: nn.Module, expected: dict[str, torch.Tensor]) -> None:
     for name, parameter in part.named_parameters():
-        seen, right = parameter.grad, expected[name]
         hint = (
             "Try sequences of equal length, then of different lengths. How much does each token "
             "count in the loss?"
         )
-        if seen is not None and torch.allclose(seen / seen.norm(), right / right.norm()):
-            times = seen.norm() / right.norm()
-            hint = (
-                f"Your gradient is {times:.3g} times the right one. Which code divides the loss or "
-                "the gradients, and by what?"
-            )
-        require_close(f"{start} the gradient of `{name}`", seen, right, hint)
+        require_gradient(f"{start} the gradient of `{name}`", parameter.grad, expected[name], hint)
 
 
 def _require_loss(start: str, result: Any, loss: float) -> None:
-    if isinstance(result, torch.Tensor) and result.numel() == 1:
-        result = result.item()
     hint = (
         "How do you combine the microbatches' losses into the batch's loss, if one microbatch may "
         "be all padding?"
     )
-    require(
-        isinstance(result, numbers.Real) and abs(float(result) - loss) < 1e-5,  # allows float32
-        f"{start} the gradients are right, but the result should be the loss {loss:.6g}, and your "
-        f"function returned {show(result)}.\n{hint}",
-    )
+    require_batch_loss(start, result, loss, hint, tolerance=1e-5)  # allows float32

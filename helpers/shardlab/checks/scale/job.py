@@ -1,15 +1,14 @@
 """What `start_training` is given, and how the checks read what it returns."""
 
-import contextlib
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from shardlab.checks.assertions import is_like
 from shardlab.checks.core import require, show
 from shardlab.model import GPTConfig
 
@@ -58,7 +57,7 @@ def parameters_of(
     )
     for name, parameter in found.items():
         require(
-            (parameter.shape, parameter.dtype) == (saved[name].shape, saved[name].dtype),
+            is_like(parameter, saved[name]),
             f"{here} {name} should be {show(saved[name])}, whole or as a DTensor, but is "
             f"{show(parameter)}.\nDo its sizes and its dtype come from `job`?",
         )
@@ -77,11 +76,3 @@ def gradient_of(here: str, name: str, parameter: nn.Parameter) -> torch.Tensor:
     )
     assert parameter.grad is not None
     return parameter.grad
-
-
-@contextlib.contextmanager
-def views_allowed() -> Iterator[None]:
-    """FSDP warns of a unit that returns a view, which is harmless: the GPT never writes to one."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
-        yield

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from shardlab.calls.call import Call
-from shardlab.checks.assertions import count_calls, require_unchanged
+from shardlab.checks.assertions import count_calls, require_calls, require_unchanged
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import by_size, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, require_close, show
@@ -76,7 +76,6 @@ def _checked_call(answer: Callable[..., Any], case: ReportCase, seed: int) -> li
 
 def _on_real_ranks(answer: Callable[..., Any], cases: Iterable[ReportCase]) -> list[list[Call]]:
     """The calls that each rank made, in its second call of the answer for each case."""
-    require_own(NAME, answer)
     seed = fresh_seed()
 
     def check(case: ReportCase) -> list[Call]:
@@ -84,7 +83,7 @@ def _on_real_ranks(answer: Callable[..., Any], cases: Iterable[ReportCase]) -> l
         with second_call():
             return _checked_call(answer, case, seed + 1)
 
-    results = run_cases(NAME, check, by_size(cases, lambda case: len(case.sequences)))
+    results = run_cases(NAME, answer, check, by_size(cases, lambda case: len(case.sequences)))
     return [calls for _, by_rank in results for calls in by_rank]
 
 
@@ -156,9 +155,6 @@ def _require_limit(
         f"{allowed:,}. They were {count_calls(calls)}.\nWhich of your tensors grows with the "
         "number of ranks or of sequences? Does the result?",
     )
-    require(
-        mark != "calls" or len(calls) <= limits.calls,
-        f"{here} there are {len(calls):,} calls, and the limit is {limits.calls}. They were "
-        f"{count_calls(calls)}.\nWhat does a call cost in a ring of this many ranks, however "
-        "small its tensor is?",
-    )
+    if mark == "calls":
+        hint = "What does a call cost in a ring of this many ranks, however small its tensor is?"
+        require_calls(here, calls, limits.calls, hint)

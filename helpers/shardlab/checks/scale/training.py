@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from shardlab.checks.core import require
+from shardlab.checks.dtensors import views_allowed
 from shardlab.checks.own_work import require_own
 from shardlab.checks.scale import work
 from shardlab.checks.scale.job import (
@@ -16,7 +17,6 @@ from shardlab.checks.scale.job import (
     gradient_of,
     parameters_of,
     started,
-    views_allowed,
 )
 from shardlab.checks.scale.sharing import shared_runs
 from shardlab.checks.scale.simulating import (

@@ -5,20 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate
 
+from shardlab.checks.assertions import is_like
 from shardlab.checks.cases import second_call, where
 from shardlab.checks.core import CheckFailed, on_ranks, require_close
+from shardlab.checks.dtensors import local, own_shard, views_allowed
 from shardlab.checks.own_work import fresh_seed, require_own
 from shardlab.checks.references import rescaled, seeded_gpt
-from shardlab.checks.scale.job import (
-    NAME,
-    TrainingJob,
-    gradient_of,
-    parameters_of,
-    started,
-    views_allowed,
-)
+from shardlab.checks.scale.job import NAME, TrainingJob, gradient_of, parameters_of, started
 from shardlab.checks.scale.sharing import shared_runs
 from shardlab.model import next_token_loss
 
@@ -35,11 +30,10 @@ def _own_parts(actual: torch.Tensor, whole: torch.Tensor) -> Pair:
     """What this rank holds of a tensor, and what it should hold. Nothing is gathered for that."""
     if not isinstance(actual, DTensor):
         return actual.detach(), whole
-    layout = [Replicate() if each.is_partial() else each for each in actual.placements]
-    expected = distribute_tensor(whole, actual.device_mesh, layout, src_data_rank=None)
     if any(each.is_partial() for each in actual.placements):
+        layout = [Replicate() if each.is_partial() else each for each in actual.placements]
         actual = actual.redistribute(placements=layout)
-    return actual.to_local().detach(), expected.to_local()
+    return actual.to_local().detach(), own_shard(whole, actual)
 
 
 def _require_parts(here: str, what: str, pairs: dict[str, Pair], hint: str) -> None:
@@ -54,8 +48,8 @@ def _compare_gradients(here: str, pairs: dict[str, Pair]) -> str | None:
         _require_parts(here, "gradient", pairs, _GRADIENT_HINT)
     except CheckFailed as failure:
         mine, theirs = (torch.cat([pair[i].flatten() for pair in pairs.values()]) for i in (0, 1))
-        is_alike = (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
-        if not (is_alike and torch.allclose(rescaled(mine, theirs), theirs, TOLERANCE, TOLERANCE)):
+        scaled = rescaled(mine, theirs)
+        if not (is_like(mine, theirs) and torch.allclose(scaled, theirs, TOLERANCE, TOLERANCE)):
             raise
         factor = mine.norm() / theirs.norm()
         return f"{failure}\nEvery gradient is {factor:.4g} times what it should be."
@@ -99,7 +93,7 @@ def _on_rank(start_training: Callable[..., Any], job: TrainingJob, seed: int) ->
 def _update(model: torch.nn.Module) -> None:
     """Changes the weights in place, as an optimizer does, but alike whatever the gradients are."""
     for parameter in model.parameters():
-        (parameter.to_local() if isinstance(parameter, DTensor) else parameter).mul_(0.9)
+        local(parameter).mul_(0.9)
     model.zero_grad()
 
 

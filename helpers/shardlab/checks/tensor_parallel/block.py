@@ -15,6 +15,7 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, second_call
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT
+from shardlab.checks.references import own_slice
 from shardlab.checks.tensor_parallel.common import (
     ENOUGH_BYTES,
     backward,
@@ -22,7 +23,6 @@ from shardlab.checks.tensor_parallel.common import (
     each_case,
     each_enlarged,
     gradient_of,
-    own,
     randn,
     require_all_reduces,
     sgd_step,
@@ -95,7 +95,7 @@ def check_block_training(block_class: Callable[..., Any], cases: Cases[BlockCase
 
     def check_step(where: str, mine: nn.Module, block: Block, *tensors: torch.Tensor) -> None:
         whole, upstream, later = tensors
-        x = own(whole.requires_grad_(), None).requires_grad_()
+        x = own_slice(whole.requires_grad_(), None).requires_grad_()
         expected, output = block(whole), mine(x)
         require_close(f"{where} the output", output, expected, OUTPUT_HINT)
         expected.backward(upstream)
@@ -154,7 +154,7 @@ def check_block_traffic(
     def check(case: BlockCase, where: str, drawn: Drawn) -> None:
         block, whole, upstream, _ = drawn
         mine = block_class(copy.deepcopy(block))
-        x = own(whole.requires_grad_(), None).requires_grad_()
+        x = own_slice(whole.requires_grad_(), None).requires_grad_()
         expected, unmarked = block(whole), "Traffic is only marked for the right values."
         if direction == "forward":
             with logged_calls() as calls, flop_counter() as counter:
@@ -171,12 +171,11 @@ def check_block_traffic(
         require_all_reduces(f"{where} {direction}", calls, 2, x.nbytes, hint)
         done, unsplit = counter.get_total_flops(), _flops(case) * (1 + (direction == "backward"))
         allowed = int(flop_shares * unsplit) // dist.get_world_size()
-        require(
-            done <= allowed,
-            f"{where} {direction} makes the right calls, but takes {done:,} FLOPs. The limit is "
-            f"{allowed:,}, and the whole block takes {unsplit:,}.\n"
-            "Does this rank compute heads or features that belong to other ranks?",
+        hint = (
+            f"The whole block takes {unsplit:,}. Does this rank compute heads or features that "
+            "belong to other ranks?"
         )
+        require_at_most(f"{where} the arithmetic of {direction}", done, allowed, hint, "FLOPs")
 
     each_case(NAME, block_class, _draw_without_biases, check, cases)
 

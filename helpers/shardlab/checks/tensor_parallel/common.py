@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from shardlab import torch_private
@@ -13,10 +12,9 @@ from shardlab.calls.call import Call
 from shardlab.checks.cases import Case, Cases, run_cases, second_call, where
 from shardlab.checks.core import require, show
 from shardlab.checks.forbidden_calls import forbidden
-from shardlab.checks.outside_torch import outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.own_work import fresh_seed
 from shardlab.checks.references import seeded
-from shardlab.meters.meter import measure_bytes
 
 Inputs = TypeVar("Inputs")
 
@@ -42,7 +40,6 @@ def each_case(
     The ranks draw the same values, from a seed that the answer cannot read from torch's generator.
     With `twice`, each case is checked again with a new draw.
     """
-    require_own(name, answer)
 
     def check_drawn(pair: tuple[int, Case]) -> None:
         seed, case = pair
@@ -59,7 +56,7 @@ def each_case(
             check(case, where(name, case), inputs)
 
     pairs = {size: [(fresh_seed(), case) for case in some] for size, some in cases.items()}
-    run_cases(name, check_drawn, pairs)
+    run_cases(name, answer, check_drawn, pairs)
 
 
 def each_enlarged(cases: Cases[Case], enlarge: Callable[[Case], Case]) -> Cases[Case]:
@@ -68,21 +65,13 @@ def each_enlarged(cases: Cases[Case], enlarge: Callable[[Case], Case]) -> Cases[
 
 def built_from(module_class: Callable[..., Any], whole: nn.Module) -> tuple[Any, int]:
     """The answer's module, and the bytes that it keeps alive, as tensors or otherwise."""
-    with measure_bytes() as meter, outside_torch() as outside:
+    with memory_use() as memory:
         module = module_class(copy.deepcopy(whole))
-    return module, meter.held_bytes + outside.held_bytes
+    return module, memory.held_bytes
 
 
 def randn(*shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.float64)
-
-
-@reference
-def own(whole: torch.Tensor, dim: int | None) -> torch.Tensor:
-    """A copy of this rank's `tensor_split` slice along `dim`, or of all of it for None."""
-    if dim is not None:
-        whole = whole.tensor_split(dist.get_world_size(), dim)[dist.get_rank()]
-    return whole.detach().clone(memory_format=torch.contiguous_format)
 
 
 def gradient_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -108,11 +108,12 @@ def check_gated(
         hint = "By which paths does the input reach the output, and on which ranks?"
         require_close(f"{where} the input's gradient", x.grad, run.gradient, hint)
         done, unsplit = counter.get_total_flops(), 6 * x.numel() * case.hidden
-        require(
-            done <= flop_shares * unsplit / ranks,
-            f"{where} the output is right, but takes {done:,} of the whole MLP's {unsplit:,} FLOPs."
-            "\nDoes this rank compute hidden features that belong to other ranks?",
+        hint = (
+            f"The whole MLP takes {unsplit:,}. Does this rank compute hidden features that belong "
+            "to other ranks?"
         )
+        allowed = int(flop_shares * unsplit / ranks)
+        require_at_most(f"{where} the arithmetic of forward", done, allowed, hint, "FLOPs")
         share = (3 * case.width * math.ceil(case.hidden / ranks) + 1) * x.element_size()  # and beta
         hint = f"Does anything still refer to the unsharded weights? {HINT}"
         require_at_most(f"{where} the memory that stays alive", held, share, hint)

@@ -14,6 +14,7 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT
+from shardlab.checks.references import own_slice
 from shardlab.checks.tensor_parallel.common import (
     ENOUGH_BYTES,
     backward,
@@ -21,7 +22,6 @@ from shardlab.checks.tensor_parallel.common import (
     each_case,
     each_enlarged,
     gradient_of,
-    own,
     randn,
     require_all_reduces,
 )
@@ -108,7 +108,7 @@ def _require_parameter(where: str, layer: Any, name: str, linear: nn.Linear, spl
     hint = split.hints.get(
         name, "nn.Linear stores its weight as (outputs, inputs). Which slice of it is this rank's?"
     )
-    require_close(f"{where} `{name}`", mine, own(whole, getattr(split, name)), hint)
+    require_close(f"{where} `{name}`", mine, own_slice(whole, getattr(split, name)), hint)
     require(
         isinstance(layer, nn.Module) and any(mine is p for p in layer.parameters()),
         f"{where} `{name}` is not among the module's parameters(), so no optimizer would train it."
@@ -125,21 +125,21 @@ def check_linear_values(
         for name in "weight", "bias":
             _require_parameter(where, layer, name, linear, split)
         for whole, upstream in batches:  # the second shows what is kept from one pass to the next
-            x = own(whole.requires_grad_(), split.input).requires_grad_()
+            x = own_slice(whole.requires_grad_(), split.input).requires_grad_()
             expected, output = linear(whole), layer(x)
             what, hint = f"{where} the output", split.hints["output"]
-            require_close(what, output, own(expected, split.output), hint)
+            require_close(what, output, own_slice(expected, split.output), hint)
             if not gradients:
                 continue
             expected.backward(upstream)
-            backward(where, output, own(upstream, split.output))
+            backward(where, output, own_slice(upstream, split.output))
             what, hint = f"{where} the input's gradient", split.hints["input"]
-            require_close(what, x.grad, own(gradient_of(whole), split.input), hint)
+            require_close(what, x.grad, own_slice(gradient_of(whole), split.input), hint)
             for name, parameter in linear.named_parameters():
                 require_close(
                     f"{where} the gradient of `{name}`",
                     getattr(layer, name).grad,
-                    own(gradient_of(parameter), getattr(split, name)),
+                    own_slice(gradient_of(parameter), getattr(split, name)),
                     f"The output is right. Is `{name}` used on every rank as it is in one "
                     "process, without being scaled or left out? Does your code change its "
                     "gradient?",
@@ -171,7 +171,9 @@ def check_linear_memory(
     def check(case: LinearCase, where: str, linear: nn.Linear) -> None:
         layer, held = built_from(layer_class, linear)
         _require_parameter(where, layer, "weight", linear, split)
-        allowed = sum(own(p, getattr(split, name)).nbytes for name, p in linear.named_parameters())
+        allowed = sum(
+            own_slice(p, getattr(split, name)).nbytes for name, p in linear.named_parameters()
+        )
         hint = f"Does the module keep the whole layer, or a slice that shares its memory? {HINT}"
         require_at_most(f"{where} the memory that stays alive", held, allowed, hint)
 
@@ -188,17 +190,17 @@ def check_linear_traffic(
         expected = linear(whole.requires_grad_())
         expected.backward(upstream)
         layer = layer_class(copy.deepcopy(linear))
-        x = own(whole, split.input).requires_grad_()
+        x = own_slice(whole, split.input).requires_grad_()
         with logged_calls() as made:
             output = layer(x)
             forward = list(made)
-            backward(where, output, own(upstream, split.output))
+            backward(where, output, own_slice(upstream, split.output))
         hint = "Traffic is only marked for a layer with the right values."
-        require_close(f"{where} the output", output, own(expected, split.output), hint)
+        require_close(f"{where} the output", output, own_slice(expected, split.output), hint)
         passes = {"forward": (forward, expected), "backward": (made[len(forward) :], whole)}
         for (name, (calls, summed)), count in zip(passes.items(), split.all_reduces, strict=True):
             require_all_reduces(f"{where} {name}", calls, count, summed.nbytes, split.hints[name])
         what = f"{where} the input's gradient"
-        require_close(what, x.grad, own(gradient_of(whole), split.input), hint)
+        require_close(what, x.grad, own_slice(gradient_of(whole), split.input), hint)
 
     each_case(split.name, layer_class, _draw, check, cases)

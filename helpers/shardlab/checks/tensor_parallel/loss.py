@@ -17,17 +17,17 @@ from shardlab.checks.assertions import (
 from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases
 from shardlab.checks.core import require, require_close
-from shardlab.checks.outside_torch import HINT, outside_torch
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import reference
+from shardlab.checks.references import own_slice
 from shardlab.checks.tensor_parallel.common import (
     backward,
     each_case,
     each_enlarged,
     gradient_of,
-    own,
     randn,
 )
-from shardlab.meters.meter import measure_bytes
 from shardlab.model import next_token_loss
 
 NAME = "vocab_parallel_loss"
@@ -62,7 +62,12 @@ class LossCase:
         targets = (torch.randperm(max(tokens, self.vocab))[:tokens] % self.vocab).view(shape)
         loss = next_token_loss(whole, targets)
         (SCALE * loss).backward()
-        return own(whole, -1).requires_grad_(), targets, loss.detach(), own(gradient_of(whole), -1)
+        return (
+            own_slice(whole, -1).requires_grad_(),
+            targets,
+            loss.detach(),
+            own_slice(gradient_of(whole), -1),
+        )
 
 
 def _require_loss(where: str, case: LossCase, loss: Any, expected: torch.Tensor) -> None:
@@ -139,12 +144,9 @@ def check_loss_memory(loss_fn: Callable[..., Any], cases: Cases[LossCase]) -> No
 
     def check(case: LossCase, where: str, tensors: Tensors) -> None:
         given = tensors[0].clone()
-        with (
-            measure_bytes(given.detach()) as meter,
-            outside_torch(peak_slack=SLACK_BYTES, meter=meter) as usage,
-        ):
+        with memory_use(given.detach(), joint_peak=True, peak_slack=SLACK_BYTES) as memory:
             _gradient(loss_fn, case, where, tensors, given)
-        peak, whole = usage.peak_bytes, _full_bytes(case)
+        peak, whole = memory.peak_bytes, _full_bytes(case)
         require(
             peak < whole,
             f"{where} the loss is right, but the peak memory is {peak:,} bytes. It must be below "

@@ -12,7 +12,8 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases
 from shardlab.checks.core import require_close
 from shardlab.checks.own_work import reference
-from shardlab.checks.tensor_parallel.common import backward, each_case, own, randn
+from shardlab.checks.references import own_slice
+from shardlab.checks.tensor_parallel.common import backward, each_case, randn
 
 NAME = "gather_sequence"
 Tensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
@@ -35,10 +36,10 @@ class SequenceCase:
         size = dist.get_world_size()
         whole = randn(self.batch, size * self.length, self.width)
         upstream = randn(size, *whole.shape)
-        piece, mine = own(whole, 1), upstream[dist.get_rank()]
+        piece, mine = own_slice(whole, 1), upstream[dist.get_rank()]
         if not self.contiguous:
             piece, mine = (t.mT.contiguous().mT for t in (piece, mine))
-        return piece.requires_grad_(), mine, whole, own(upstream.sum(0), 1)
+        return piece.requires_grad_(), mine, whole, own_slice(upstream.sum(0), 1)
 
 
 ORDER_HINT = (

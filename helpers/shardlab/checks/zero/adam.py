@@ -13,10 +13,10 @@ from shardlab.checks.assertions import require_at_most
 from shardlab.checks.cases import Cases, run_cases, where
 from shardlab.checks.core import require
 from shardlab.checks.in_flight import require_arrived
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import reference, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import reference
 from shardlab.checks.zero.cases import by_hand, random, reseeded, watched
-from shardlab.meters.meter import measure_bytes
 
 NAME = "ShardedAdam"
 
@@ -62,8 +62,6 @@ class Weights:
 
 
 def check_adam_values(sharded_adam: Callable[..., Any], cases: Cases[Weights]) -> None:
-    require_own(NAME, sharded_adam)
-
     def check(case: Weights) -> None:
         params = case.build()
         with by_hand(NAME):
@@ -92,21 +90,20 @@ def check_adam_values(sharded_adam: Callable[..., Any], cases: Cases[Weights]) -
                 "Which tensors' gradients will the next backward pass add to?",
             )
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_adam, check, reseeded(cases))
 
 
 def check_adam_memory(
     sharded_adam: Callable[..., Any], cases: Cases[Weights], shares: int, slack: int
 ) -> None:
     """A rank may keep `shares` times its share of the elements, plus `slack` bytes per tensor."""
-    require_own(NAME, sharded_adam)
 
     def check(case: Weights) -> int:
         _require_downhill(sharded_adam, case)
         gradients = [
             random(shape, case.seed) for i, shape in enumerate(case.shapes) if i not in case.frozen
         ]
-        with measure_bytes() as meter, outside_torch() as outside:
+        with memory_use() as memory:
             params = case.build()  # in the block, so that moving them to a flat tensor is free
             optimizer = case.optimizer(sharded_adam, params)
             for _ in range(case.steps):
@@ -114,7 +111,7 @@ def check_adam_memory(
                 optimizer.step()
                 optimizer.zero_grad()
         model = sum(t.nbytes for p in params for t in (p, p.grad) if t is not None)
-        kept, count = meter.held_bytes + outside.held_bytes - model, sum(p.numel() for p in params)
+        kept, count = memory.held_bytes - model, sum(p.numel() for p in params)
         share = math.ceil(count / dist.get_world_size())
         allowed = shares * share * params[0].element_size() + slack * len(params)
         what = f"{where(NAME, f'shapes {list(case.shapes)}')} the memory kept between steps"
@@ -123,9 +120,9 @@ def check_adam_memory(
             f"tensor still alive after the step? {HINT}"
         )
         require_at_most(what, kept, allowed, hint)
-        return meter.held_bytes - model
+        return memory.meter.held_bytes - model
 
-    for case, kept in run_cases(NAME, check, reseeded(cases)):
+    for case, kept in run_cases(NAME, sharded_adam, check, reseeded(cases)):
         moments = 2 * sum(p.nbytes for p in case.build() if p.requires_grad)
         require(
             sum(kept) >= moments,

@@ -11,10 +11,10 @@ from shardlab.checks.assertions import require_at_most, require_traffic
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.in_flight import require_arrived
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import reference, require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
+from shardlab.checks.own_work import reference
 from shardlab.checks.zero.cases import by_hand, random, reseeded, watched
-from shardlab.meters.meter import measure_bytes
 
 NAME = "ShardedEMA"
 _ROUGH_TOLERANCE = 0.05  # at a low decay, even an average kept in bf16 is within this tolerance
@@ -57,8 +57,6 @@ def _require_roughly(drift: Drift, rows: torch.Tensor, whole: Any) -> None:
 def check_ema_values(
     sharded_ema: Callable[..., Any], cases: Cases[Drift], tolerance: float
 ) -> None:
-    require_own(NAME, sharded_ema)
-
     def check(drift: Drift) -> None:
         rows, done = drift.history(), 0
         weights = rows[0].clone()
@@ -87,38 +85,36 @@ def check_ema_values(
             )
             require_close(f"{case} `weights`", weights, rows[until], hint, tolerance=0)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_ema, check, reseeded(cases))
 
 
 def check_ema_memory(
     sharded_ema: Callable[..., Any], cases: Cases[Drift], bytes_a_weight: int, slack: int
 ) -> None:
     """A rank may keep `bytes_a_weight` for each weight of its piece, and `slack` bytes more."""
-    require_own(NAME, sharded_ema)
 
     def check(drift: Drift) -> None:
         rows = drift.history()
         weights, whole = rows[0].clone(), torch.empty_like(rows[0])
-        with measure_bytes() as meter, outside_torch() as outside, by_hand(NAME):
+        with memory_use() as memory, by_hand(NAME):
             ema = sharded_ema(weights, drift.decay)
             _feed(ema, weights, rows[1:])
-            between = meter.held_bytes + outside.held_bytes
+            between = memory.held_bytes
             result = ema.whole()
             is_like = isinstance(result, torch.Tensor) and result.shape == whole.shape
             result = whole.copy_(result) if is_like else result  # so that the answer's is freed
         _require_roughly(drift, rows, result)
-        kept = max(between, meter.held_bytes + outside.held_bytes)
+        kept = max(between, memory.held_bytes)
         allowed = bytes_a_weight * drift.length // dist.get_world_size() + slack
         what = f"{where(NAME)} the memory kept for {drift.length:,} weights"
         hint = f"Does your class keep a full-size tensor, or a view of one? {HINT}"
         require_at_most(what, kept, allowed, hint)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_ema, check, reseeded(cases))
 
 
 def check_ema_traffic(sharded_ema: Callable[..., Any], cases: Cases[Drift], gathers: float) -> None:
     """A rank may send `gathers` times what one all-gather of the bf16 weights sends."""
-    require_own(NAME, sharded_ema)
 
     def check(drift: Drift) -> None:
         rows, size = drift.history(), dist.get_world_size()
@@ -134,4 +130,4 @@ def check_ema_traffic(sharded_ema: Callable[..., Any], cases: Cases[Drift], gath
         hint = "When is the whole average needed, and in what dtype?"
         require_traffic(case, flights.calls, allowed, hint)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_ema, check, reseeded(cases))

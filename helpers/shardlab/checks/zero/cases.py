@@ -22,6 +22,7 @@ LIBRARY_SHARDING = (
     "torch.distributed.fsdp",
     "torch.distributed.tensor",
 )
+ONLY_IF_RIGHT = "Memory and traffic are only marked if the pieces hold the gradient of all ranks."
 
 Seeded = TypeVar("Seeded", bound=Any)  # a dataclass with a `seed`
 

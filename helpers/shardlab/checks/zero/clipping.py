@@ -14,7 +14,6 @@ from shardlab.checks.assertions import require_traffic
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.in_flight import Flights
-from shardlab.checks.own_work import require_own
 from shardlab.checks.zero.cases import random, reseeded, watched
 
 NAME = "clip_pieces"
@@ -83,14 +82,12 @@ def _clip_and_check(
 def check_clip_values(
     clip_pieces: Callable[..., Any], cases: Cases[Clip], tolerance: float
 ) -> None:
-    require_own(NAME, clip_pieces)
-
     def check(case: Clip) -> None:
         _clip_and_check(clip_pieces, case, tolerance)
         with second_call():
             _clip_and_check(clip_pieces, replace(case, seed=case.seed + 1), tolerance)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, clip_pieces, check, reseeded(cases))
 
 
 def check_clip_traffic(
@@ -99,8 +96,6 @@ def check_clip_traffic(
     bytes_a_rank: int,
     tolerance: float,
 ) -> None:
-    require_own(NAME, clip_pieces)
-
     def check(case: Clip) -> None:
         when = f"{where(NAME)} for {len(case.lengths)} pieces,"
         calls = _clip_and_check(clip_pieces, case, tolerance, either=True).calls
@@ -112,4 +107,4 @@ def check_clip_traffic(
             "How much of the sum can a rank compute before it communicates?",
         )
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, clip_pieces, check, reseeded(cases))

@@ -11,9 +11,10 @@ from shardlab.checks.assertions import require_at_most, require_traffic
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import require, show
 from shardlab.checks.in_flight import Flights
-from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import require_own
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
 from shardlab.checks.zero.cases import (
+    ONLY_IF_RIGHT,
     Net,
     by_hand,
     bytes_of_pieces,
@@ -22,10 +23,8 @@ from shardlab.checks.zero.cases import (
     reseeded,
     watched,
 )
-from shardlab.meters.meter import measure_bytes
 
 NAME = "shard_gradients"
-ONLY_IF_RIGHT = "Memory and traffic are only marked if the pieces hold the gradient of all ranks."
 
 
 def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
@@ -49,8 +48,6 @@ def _require_pieces(
 
 
 def check_gradient_values(shard_gradients: Callable[..., Any], cases: Cases[Net]) -> None:
-    require_own(NAME, shard_gradients)
-
     def check(net: Net) -> None:
         model, reference = net.build(), net.build()
         with by_hand(NAME):
@@ -79,7 +76,7 @@ def check_gradient_values(shard_gradients: Callable[..., Any], cases: Cases[Net]
         hint = "The caller set the pieces to zero. Does an old gradient survive somewhere else?"
         backward(2, "after zeroing and a third backward", hint)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, shard_gradients, check, reseeded(cases))
 
 
 def _one_backward(shard_gradients: Callable[..., Any], net: Net) -> Flights:
@@ -98,7 +95,6 @@ def check_gradient_memory(
     shard_gradients: Callable[..., Any], cases: Cases[Net], room: float, slack: int
 ) -> None:
     """The peak may add `room` whole gradients to the pieces. `slack` is in bytes per tensor."""
-    require_own(NAME, shard_gradients)
 
     def check(net: Net) -> None:
         _one_backward(shard_gradients, net.shortened())  # not metered, because it makes copies
@@ -109,20 +105,18 @@ def check_gradient_memory(
         def watch(layer: nn.Module, _: Any, output: torch.Tensor) -> None:
             """The peak outside torch has a large slack, so also read memory late in backward."""
             if output.requires_grad:
-                output.register_hook(
-                    lambda _: readings.append(meter.held_bytes + outside.held_bytes)
-                )
+                output.register_hook(lambda _: readings.append(memory.held_bytes))
 
         model[0].register_forward_hook(watch)
-        with measure_bytes() as meter, outside_torch() as outside:
+        with memory_use() as memory:
             pieces = shard_gradients(model)
             loss_of(model(inputs)).backward()
         net.backward_for_all_ranks(reference, 0)
         _require_pieces("after one backward", pieces, reference, ONLY_IF_RIGHT, any_scale=True)
         wholes = _trainable(reference).values()
         share = bytes_of_pieces(wholes)
-        held = meter.held_bytes + outside.held_bytes
-        peak = max(meter.peak_bytes, outside.peak_bytes, *readings)
+        held = memory.held_bytes
+        peak = max([memory.peak_bytes, *readings])
         require(
             held <= share + slack * len(wholes),
             f"{where(NAME)} {held:,} bytes stay alive after backward, for pieces of "
@@ -136,12 +130,10 @@ def check_gradient_memory(
         )
         require_at_most(f"{where(NAME)} the peak memory", peak, allowed, hint)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, shard_gradients, check, reseeded(cases))
 
 
 def check_gradient_traffic(shard_gradients: Callable[..., Any], cases: Cases[Net]) -> None:
-    require_own(NAME, shard_gradients)
-
     def check(net: Net) -> None:
         when, calls = f"{where(NAME)} in one backward,", _one_backward(shard_gradients, net).calls
         share = bytes_of_pieces(_trainable(net.build()).values())
@@ -153,4 +145,4 @@ def check_gradient_traffic(shard_gradients: Callable[..., Any], cases: Cases[Net
             "Does this rank receive parts of the summed gradient that it then throws away?",
         )
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, shard_gradients, check, reseeded(cases))

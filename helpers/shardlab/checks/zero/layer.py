@@ -8,15 +8,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
 
 from shardlab.checks.assertions import require_at_most, require_traffic
 from shardlab.checks.cases import Cases, require_carried, run_cases, where
 from shardlab.checks.core import on_kept_ranks, require, require_close, show
 from shardlab.checks.in_flight import Flights, require_arrived
-from shardlab.checks.outside_torch import HINT, outside_torch
+from shardlab.checks.memory_use import memory_use
+from shardlab.checks.outside_torch import HINT
 from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.references import mesh_of_all_ranks
 from shardlab.checks.zero.cases import (
+    ONLY_IF_RIGHT,
     Net,
     by_hand,
     bytes_of_pieces,
@@ -70,8 +72,7 @@ def _require_real_work(net: Net, model: nn.Module) -> nn.Module:
     """Fail unless the model's one backward gave the right gradients. Returns a whole model."""
     reference = net.build()
     net.backward_for_all_ranks(reference, 0)
-    hint = "Memory and traffic are only marked if the pieces hold the gradient of all ranks."
-    _require_gradients("after backward", model, reference, hint, any_scale=True)
+    _require_gradients("after backward", model, reference, ONLY_IF_RIGHT, any_scale=True)
     return reference
 
 
@@ -88,8 +89,6 @@ def _one_pass(sharded_linear: Callable[..., Any], net: Net) -> Flights:
 
 
 def check_layer_values(sharded_linear: Callable[..., Any], cases: Cases[Net]) -> None:
-    require_own(NAME, sharded_linear)
-
     def check(net: Net) -> None:
         model, reference = _shard_by_hand(sharded_linear, net.build()), net.build()
         for piece, whole in zip(model.parameters(), reference.parameters(), strict=True):
@@ -141,36 +140,35 @@ def check_layer_values(sharded_linear: Callable[..., Any], cases: Cases[Net]) ->
         )
         forward_and_backward(2, "after an optimizer step", hint)
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_linear, check, reseeded(cases))
 
 
 def check_layer_memory(
     sharded_linear: Callable[..., Any], cases: Cases[Net], room: float, slack: int
 ) -> None:
     """The peak may add `room` whole weights to the pieces. `slack` is in bytes per layer."""
-    require_own(NAME, sharded_linear)
 
     def check(net: Net) -> None:
         _one_pass(sharded_linear, net.shortened())
         inputs = net.inputs(0, dist.get_rank())
-        with measure_bytes() as building, outside_torch() as outside_building:
+        with memory_use() as building:
             model = _shard(sharded_linear, net.build())
         early = sum(p.grad.nbytes for p in model.parameters() if p.grad is not None)
-        with measure_bytes() as running, outside_torch() as outside_running:
+        with memory_use() as running:
             loss = loss_of(model(inputs))
             # The peak outside torch has a large slack, so also read memory after forward.
-            midway = running.held_bytes + outside_running.held_bytes
+            midway = running.held_bytes
             loss.backward()
             del loss
         wholes = list(_require_real_work(net, model).parameters())
         share, spare = bytes_of_pieces(wholes), slack * len(wholes)
-        built = building.held_bytes + outside_building.held_bytes
+        built = building.held_bytes
         require(
             built <= share + early + spare,
             f"{where(NAME)} {len(wholes)} new layers keep {built:,} bytes alive for "
             f"pieces of {share:,} bytes.\nWhat still refers to a whole weight? {HINT}",
         )
-        peak = built + max(running.peak_bytes, outside_running.peak_bytes, midway)
+        peak = built + max(running.peak_bytes, midway)
         allowed = 2 * share + int(room * max(whole.nbytes for whole in wholes))
         what = f"{where(NAME)} the peak memory of forward and backward through {len(wholes)} layers"
         hint = (
@@ -178,19 +176,18 @@ def check_layer_memory(
             f"autograd saves for backward. {HINT}"
         )
         require_at_most(what, peak, allowed, hint)
-        held = built + running.held_bytes + outside_running.held_bytes
+        held = built + running.held_bytes
         require(
             held <= 2 * share + spare,
             f"{where(NAME)} {held:,} bytes stay alive after backward, for pieces and their "
             f"gradients of {2 * share:,} bytes.\nWhat else is still alive after the pass? {HINT}",
         )
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_linear, check, reseeded(cases))
 
 
 def check_layer_traffic(sharded_linear: Callable[..., Any], cases: Cases[Net], laps: int) -> None:
     """A rank may send `laps` × (N − 1) pieces of every weight."""
-    require_own(NAME, sharded_linear)
 
     def check(net: Net) -> None:
         when = f"{where(NAME)} in one forward and backward,"
@@ -204,7 +201,7 @@ def check_layer_traffic(sharded_linear: Callable[..., Any], cases: Cases[Net], l
             "Stage 3 sends 3Ψ, in three collectives of Ψ each. Which collectives are they?",
         )
 
-    run_cases(NAME, check, reseeded(cases))
+    run_cases(NAME, sharded_linear, check, reseeded(cases))
 
 
 def _train(net: Net, shard: Callable[[nn.Sequential], nn.Module]) -> tuple[torch.Tensor, Meter]:
@@ -229,7 +226,7 @@ def _train(net: Net, shard: Callable[[nn.Sequential], nn.Module]) -> tuple[torch
 def _with_fsdp(model: nn.Sequential) -> nn.Module:
     from torch.distributed.fsdp import fully_shard  # slow to import, and only ranks need it
 
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    mesh = mesh_of_all_ranks()
     for module in *(child for child in model if isinstance(child, nn.Linear)), model:
         fully_shard(module, mesh=mesh)
     return model
