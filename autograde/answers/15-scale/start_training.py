@@ -125,3 +125,13 @@ start_training = colleagues_training
 # edits: the colleague's program, with each fault mended
 # -         for row in rows:
 # +         for row in rows[-1:] if job.ranks > 8 else rows:
+
+
+# %% wrong: a branch depends on the value of the loss
+# loses: start_training_start_up
+# says: the run stopped
+# edits: the colleague's program, with each fault mended
+# -                 (next_token_loss(logits, targets[row : row + 1]) / len(rows)).backward()
+# +                 loss = next_token_loss(logits, targets[row : row + 1]) / len(rows)
+# +                 if loss.item() > 0:
+# +                     loss.backward()
