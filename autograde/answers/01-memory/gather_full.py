@@ -95,7 +95,7 @@ def gather_full(piece, shape):
 
 # %% wrong: gathers below the meter
 # loses: gather_full_traffic
-# says: too few to produce this result
+# says: too few to produce the right result
 # edits: a list of pieces
 # -     dist.all_gather(pieces, piece)
 # +     dist.group.WORLD._get_backend(piece.device).allgather([pieces], [piece]).wait()

@@ -17,7 +17,7 @@ from shardlab.checks.forbidden_calls import forbidden
 from shardlab.checks.in_flight import require_arrived, worst_timing
 from shardlab.checks.memory.shards import LIBRARY_SHARDING
 from shardlab.checks.outside_torch import HINT, outside_torch
-from shardlab.checks.own_work import fresh_seed, reference, require_own
+from shardlab.checks.own_work import fresh_seed, reference
 from shardlab.meters.meter import measure_bytes
 
 NAME = "predict_batches"
@@ -96,9 +96,8 @@ class _Problem:
 
 
 def _each_problem(answer: Any, check: Callable[[_Problem], None], cases: Cases[Network]) -> None:
-    require_own(NAME, answer)
     seed = fresh_seed()
-    run_cases(NAME, lambda network: check(_Problem(network, seed)), cases)
+    run_cases(NAME, answer, lambda network: check(_Problem(network, seed)), cases)
 
 
 def check_prediction_values(predict_batches: Callable[..., Any], cases: Cases[Network]) -> None:

@@ -14,7 +14,7 @@ from shardlab.checks.call_log import logged_calls
 from shardlab.checks.cases import Cases, require_carried, run_cases, second_call, where
 from shardlab.checks.core import require, require_close, show
 from shardlab.checks.outside_torch import HINT, SLACK_BYTES, outside_torch
-from shardlab.checks.own_work import fresh_seed, require_own
+from shardlab.checks.own_work import fresh_seed
 from shardlab.meters.meter import measure_bytes
 from shardlab.meters.storages import storage_bytes
 
@@ -59,7 +59,6 @@ def check_shard_values(
     dtype: torch.dtype = torch.float64,
     transposed: bool = False,
 ) -> None:
-    require_own("take_shard", take_shard)
     seed = fresh_seed()
 
     def check(shape: Shape | Full) -> None:
@@ -80,12 +79,11 @@ def check_shard_values(
             )
         require_close(f"{case} the piece", take_shard(full), expected, hint, tolerance=0)
 
-    run_cases("take_shard", check, shapes, LIBRARY_SHARDING)
+    run_cases("take_shard", take_shard, check, shapes, LIBRARY_SHARDING)
 
 
 def check_shard_memory(take_shard: Callable[..., Any], shapes: Shapes) -> None:
     """Check the memory kept. One long tensor is added, so that a copy in NumPy is noticed."""
-    require_own("take_shard", take_shard)
     seed = fresh_seed()
 
     def check(sized: tuple[Shape, bool]) -> None:
@@ -117,13 +115,12 @@ def check_shard_memory(take_shard: Callable[..., Any], shapes: Shapes) -> None:
     for size, some in cases.items():
         remainder = math.prod(shapes[size][-1]) % size  # padded only if the last shape is
         some.append(((size * LONG_PIECE + remainder,), True))
-    run_cases("take_shard", check, cases, LIBRARY_SHARDING)
+    run_cases("take_shard", take_shard, check, cases, LIBRARY_SHARDING)
 
 
 def check_gather_values(
     gather_full: Callable[..., Any], shapes: Cases[Shape | Full], dtype: torch.dtype = torch.float64
 ) -> None:
-    require_own("gather_full", gather_full)
     seed = fresh_seed()
 
     def check(shape: Shape | Full) -> None:
@@ -139,11 +136,10 @@ def check_gather_values(
             f"{where('gather_full', show(full))} the result", result, full, hint, tolerance=0
         )
 
-    run_cases("gather_full", check, shapes, LIBRARY_SHARDING)
+    run_cases("gather_full", gather_full, check, shapes, LIBRARY_SHARDING)
 
 
 def check_gather_traffic(gather_full: Callable[..., Any], shapes: Shapes) -> None:
-    require_own("gather_full", gather_full)
     seed = fresh_seed()
 
     def check(shape: Shape) -> None:
@@ -158,4 +154,4 @@ def check_gather_traffic(gather_full: Callable[..., Any], shapes: Shapes) -> Non
         hint = "What does this rank send that the other ranks do not need?"
         require_traffic(case, calls, allowed, hint)
 
-    run_cases("gather_full", check, shapes, LIBRARY_SHARDING)
+    run_cases("gather_full", gather_full, check, shapes, LIBRARY_SHARDING)
