@@ -41,6 +41,7 @@ class Shardgrade(Configurable):
     lms_timezone = Unicode(
         "", help="The zone for reading an LMS's times and for printing times; by default, local"
     )
+    moodle_site_timezone = Unicode("", help="The zone in which Moodle dates the files in a zip")
 
 
 def load_config(root: Path) -> Config:
@@ -74,11 +75,27 @@ def read_settings(config: Config) -> Shardgrade:
 
 
 def lms_zone(config: Config) -> tzinfo:
-    name = read_settings(config).lms_timezone
-    if zone := tz.gettz(name) if name else tz.tzlocal():
+    return _zone_setting(config, "lms_timezone") or tz.tzlocal()
+
+
+def moodle_site_zone(config: Config) -> tzinfo | None:
+    zone = _zone_setting(config, "moodle_site_timezone")
+    if zone and not _zone_setting(config, "lms_timezone"):
+        raise ShardgradeError(
+            f"{CONFIG_FILE} sets moodle_site_timezone but not lms_timezone. Set "
+            "c.Shardgrade.lms_timezone to the time zone in your Moodle profile, even if the two "
+            "are the same."
+        )
+    return zone
+
+
+def _zone_setting(config: Config, setting: str) -> tzinfo | None:
+    if not (name := getattr(read_settings(config), setting)):
+        return None
+    if zone := tz.gettz(name):
         return zone
     raise ShardgradeError(
-        f"{CONFIG_FILE} sets lms_timezone to {name!r}, which is not a time zone. "
+        f"{CONFIG_FILE} sets {setting} to {name!r}, which is not a time zone. "
         "Give a name such as 'Europe/Berlin'."
     )
 

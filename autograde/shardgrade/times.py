@@ -61,6 +61,12 @@ def read_clock(text: str) -> datetime | None:
         return None
 
 
+def in_utc(time: datetime | str, zone: tzinfo = UTC) -> datetime:
+    """In UTC and without a zone, as nbgrader keeps times. `zone` is for a time that has none."""
+    time = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC).replace(tzinfo=None)
+
+
 def show_time(time: datetime, zone: tzinfo) -> str:
     """In the course's zone. A time with no zone is from nbgrader's gradebook, and so in UTC."""
     return f"{time.replace(tzinfo=time.tzinfo or UTC).astimezone(zone):%Y-%m-%d %H:%M %Z}"

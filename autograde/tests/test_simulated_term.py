@@ -38,7 +38,7 @@ class Term:
         course.configure("c.CourseDirectory.course_id = 'term'")
         course.configure("c.Shardgrade.lms_timezone = 'Europe/Berlin'")
         for name in MOODLE_TEAMS, EXCHANGE:
-            course.must("due", name, f"2026-10-{DUE_DAY} 09:30 Europe/Berlin")
+            course.must("due", name, f"2025-10-{DUE_DAY} 09:30 Europe/Berlin")
 
     @staticmethod
     def surname(student):
@@ -74,7 +74,7 @@ class Term:
                 file = f"{author}_{author[5:]}_assignsubmission_file/hw.ipynb"
             files[file] = self.notebook(work)
         # The model's days follow no one calendar, so the zips' dates must not order the uploads.
-        path = self.course.download(files, f"{len(self.downloads)}.zip", (2026, 10, 31, 0, 0, 0))
+        path = self.course.download(files, f"{len(self.downloads)}.zip", (2025, 10, 31, 0, 0, 0))
         self.downloads.append((name, path))
         self.grade(name, self.latest[name], path)
 
@@ -86,7 +86,7 @@ class Term:
         """Moodle's times become known, and its sheet is filled in."""
         marks, lines = self.model[MOODLE_TEAMS], [WORKSHEET]
         for team, work in self.latest[MOODLE_TEAMS].items():
-            time = f"{work.day} October 2026, {work.serial // 60}:{work.serial % 60:02}"
+            time = f"{work.day} October 2025, {work.serial // 60}:{work.serial % 60:02}"
             for s in self.teams[team]:
                 lines.append(f'Participant 5{s[1:]},Jo Abc,{s},{team},,9.00,"{time}"')
         if not self.latest[MOODLE_TEAMS]:
@@ -107,7 +107,7 @@ class Term:
         student = self.chance.choice(self.students)
         work = self.new_work(CANVAS, student, route)
         path = self.course.file("mail.ipynb", self.notebook(work))
-        at = ["--at", f"2026-01-01 {work.serial // 60}:{work.serial % 60:02} CET"]
+        at = ["--at", f"2025-01-01 {work.serial // 60}:{work.serial % 60:02} CET"]
         self.grade(CANVAS, {student: work}, path, "--student", student, *at * (route != "email"))
 
     def dated_email(self):
@@ -119,7 +119,7 @@ class Term:
         for student in self.some(self.students):
             for _ in range(self.chance.randint(1, 2)):
                 work = self.latest[EXCHANGE][student] = self.new_work(EXCHANGE, student, "exchange")
-                time = f"2026-10-{work.day:02} 09:{work.serial // 60:02}:{work.serial % 60:02} CEST"
+                time = f"2025-10-{work.day:02} 09:{work.serial // 60:02}:{work.serial % 60:02} CEST"
                 files = {"hw.ipynb": self.notebook(work), "timestamp.txt": time}
                 folder = write_tree(self.inbound / f"{student}+{EXCHANGE}+{time}+x", files)
                 sent.append((student, work))

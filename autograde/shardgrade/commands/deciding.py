@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from shardcore.terminal import command_line
 from shardgrade.assignment import load_assignment
@@ -24,14 +24,15 @@ from shardgrade.record.result import number
 from shardgrade.record.roster import Roster
 from shardgrade.record.worksheets import UNREADABLE_TIMES, Worksheets, unreadable_times
 from shardgrade.record.writer import Claim
+from shardgrade.times import in_utc
 
 
 def roster(course: Course, options: Namespace) -> int:
     file = read_class_file(options.file)
     only = options.assignment and load_assignment(course, options.assignment).name
     with course.lock(), open_gradebook(course) as book:
-        enrolment = Roster(course, book).enrol([each.person for each in file.students], only)
         Worksheets(course).read(file.students, only)
+        enrolment = Roster(course, book).enrol([each.person for each in file.students], only)
     added, known, left_out = enrolment.added, enrolment.known, enrolment.left_out
     say(f"Read {options.file} as {' and '.join(file.formats)}.")
     say(f"{len(added) + len(known)} students: {len(added)} new, {len(known)} already known.")
@@ -180,7 +181,7 @@ def due(course: Course, options: Namespace) -> int:
     with changing(course, load_assignment(course, options.assignment)) as records:
         row = records.book.find_assignment(records.assignment.name)
         if options.time:
-            row.duedate = options.time.astimezone(UTC).replace(tzinfo=None)
+            row.duedate = in_utc(options.time)
             records.book.db.commit()
         say(f"{row.name} is due at {records.show_time(_due_date(records))}.")
         records.report_changes()

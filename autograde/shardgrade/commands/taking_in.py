@@ -30,7 +30,9 @@ def take_in(records: Records, options: Namespace) -> TakenIn:
     with _download(records, options) as download:
         if options.path:
             origin, in_bulk = str(short_path(options.path.resolve())), len(download.submissions) > 1
-            arrival = Arrival(origin, bool(options.student), in_bulk, download.zipped_at)
+            arrival = Arrival(
+                origin, bool(options.student), in_bulk, download.zipped_at, download.saved_at
+            )
         else:
             arrival = Arrival(SUBMITTED, is_direct=True)
             taken.left_out += _take_in_exchange(records, download)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from shardcore.errors import Held
@@ -55,6 +55,7 @@ class Download:
     submissions: list[Submission]
     ignored: list[str]  # names that are nobody's
     zipped_at: str = ""  # the latest date in the zip, or among files unpacked from Moodle's
+    saved_at: str = ""  # when the zip was saved or those files were unpacked, in UTC
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def open_download(path: Path, titles: Titles) -> Iterator[Download]:
                 )
             dates = ("{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*m.date_time) for m in members)
             download = _split_by_sender(zip_folder(archive), path, titles)
-            yield replace(download, zipped_at=max(dates, default=""))
+            saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
+            yield replace(download, zipped_at=max(dates, default=""), saved_at=saved_at)
     else:
         upload = _upload_at(path, titles)
         yield Download(
@@ -94,10 +96,11 @@ def _dated_by_files(download: Download, folder: Path) -> Download:
     """Unpacking keeps a zip's dates, or gives later ones. Only Moodle's uploads need a date."""
     if not any(each.upload.sender.lms == "moodle" for each in download.submissions):
         return download
-    times = [path.lstat().st_mtime for path in folder.rglob("*.ipynb")]
-    times += [path.lstat().st_mtime for path in folder.glob("*/*") if path.is_file()]
-    newest = datetime.fromtimestamp(max(times, default=0))
-    return replace(download, zipped_at=f"{newest:%Y-%m-%d %H:%M:%S}")
+    paths = *folder.rglob("*.ipynb"), *filter(Path.is_file, folder.glob("*/*"))
+    files = [path.lstat() for path in paths]
+    newest = datetime.fromtimestamp(max((each.st_mtime for each in files), default=0))
+    unpacked = datetime.fromtimestamp(max((each.st_ctime for each in files), default=0), UTC)
+    return replace(download, zipped_at=f"{newest:%Y-%m-%d %H:%M:%S}", saved_at=unpacked.isoformat())
 
 
 def from_folders(folders: dict[str, Path]) -> Download:

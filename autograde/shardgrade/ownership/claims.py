@@ -3,20 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from datetime import datetime
 
 from nbgrader import api
 
 from shardcore.notebooks.template import Assignment
 from shardcore.terminal import command_line
 from shardgrade.course import Course
-from shardgrade.ownership.latest import (
-    Latest,
-    handed_in,
-    latest,
-    no_later_than,
-    with_worksheet_times,
-)
+from shardgrade.ownership.latest import Latest, handed_in, latest
+from shardgrade.ownership.moodle_times import Timing, download_times
 from shardgrade.ownership.owners import Matcher, Owners
 from shardgrade.ownership.teammates import Teammates
 from shardgrade.people.person import Sender
@@ -27,7 +21,7 @@ from shardgrade.record.roster import Roster
 from shardgrade.record.transfer import Transfer, follow_new_ids
 from shardgrade.record.worksheets import Worksheets
 from shardgrade.record.writer import Claim, ResultWriter
-from shardgrade.settings import lms_zone
+from shardgrade.settings import CONFIG_FILE, lms_zone
 from shardgrade.times import show_time
 
 
@@ -55,11 +49,14 @@ class Claims:
 
         theirs: defaultdict[str, list[Attempt]] = defaultdict(list)
         self._worksheets = Worksheets(course)
-        self._newer_in_moodle: dict[str, datetime | None] = {}
+        # Moodle's zips may have been downloaded as early as the first says, or as late as the last.
+        downloads = download_times(course.config, attempts.all)
+        self._if_early, self._if_late = (Timing(each, self._zone) for each in downloads)
+        self._due = next((a.duedate for a in book.assignments if a.name == assignment.name), None)
         for key, sender in self.senders.items():
             said = self._worksheets.about(sender, assignment.name)
-            sent, newer = with_worksheet_times(attempts.sent_by(sender), said, self._zone)
-            self._newer_in_moodle[key] = newer
+            self._if_early.add(attempts.sent_by(sender), said)
+            sent = self._if_late.add(attempts.sent_by(sender), said)
             for student in self.owners[key].students if sent else ():
                 theirs[student] += sent
         for each in theirs.values():
@@ -96,8 +93,7 @@ class Claims:
                 f"and this is the score of attempt {claim.number_of(attempt)}; to choose one, "
                 f"run: {pick}"
             )
-        if not picked:
-            objections += self._worksheets_objections(claim, attempt)
+        objections += self._worksheets_objections(claim, attempt, is_picked=bool(picked))
         if self._worksheets.about(attempt.sender, self._assignment.name).is_draft:
             flags.append("Moodle lists this work as a draft, which was never submitted")
         earlier = {}
@@ -113,30 +109,35 @@ class Claims:
                 )
         return replace(claim, flags=flags, objections=objections, earlier_times=earlier)
 
-    def _worksheets_objections(self, claim: Claim, attempt: Attempt) -> list[str]:
-        name, is_untimed = self._assignment.name, not claim.time
+    def _worksheets_objections(self, claim: Claim, attempt: Attempt, is_picked: bool) -> list[str]:
+        name = self._assignment.name
         pick = command_line("shardgrade", "pick", name, claim.student, claim.number_of(attempt))
-        unseen = filter(None, (self._newer_in_moodle[each.sender.key] for each in claim.attempts))
-        newer = max(unseen, default=None)
-        is_replaced = is_untimed and self._newer_in_moodle[attempt.sender.key]
-        if newer and (is_replaced or newer > no_later_than(attempt, self._zone)):
+        if not is_picked and (newer := self._if_late.upload_after(attempt, claim.attempts)):
             return [
                 f"Moodle's worksheet has a later upload, at {show_time(newer, self._zone)}, than "
                 "the one that was graded; download the submissions and grade them again; if that "
                 "time is wrong, check c.Shardgrade.lms_timezone; to count the graded upload "
                 f"anyway, run: {pick}"
             ]
+        may_be_replaced = not is_picked and self._if_early.upload_after(attempt, claim.attempts)
+        may_be_late = self._due and (not claim.time or claim.time > self._due)
+        if may_be_replaced or (may_be_late and self._if_early.time_of(attempt) != claim.time):
+            return [
+                "the time in Moodle's worksheet may be that of another upload, because Moodle "
+                f"dates a zip in the site's time zone, which is not known; in {CONFIG_FILE}, set "
+                "c.Shardgrade.moodle_site_timezone to that zone (the 'Server timezone' in your "
+                "Moodle profile's list of zones), set c.Shardgrade.lms_timezone to the zone that "
+                f"your profile uses, and run: {command_line('shardgrade', 'grade', name)}"
+            ]
         said = self._worksheets.about(attempt.sender, name)
-        if is_untimed and said.times and said.last_read > attempt.received and self._is_due():
+        is_untimed = not claim.time and said.times and said.last_read > attempt.received
+        if is_untimed and self._due and not is_picked:
             return [
                 "the time in Moodle's worksheet is that of an earlier upload, so the graded upload "
                 "may be late; download the worksheet again and give it to `shardgrade roster`; to "
                 f"count this upload with no late penalty, run: {pick}"
             ]
         return []
-
-    def _is_due(self) -> bool:
-        return any(a.duedate for a in self._book.assignments if a.name == self._assignment.name)
 
     def owners_of(self, attempts: Sequence[Attempt]) -> set[str]:
         return {student for each in attempts for student in self.owners[each.sender.key].students}

@@ -1,11 +1,11 @@
 """Which of a student's attempts counts. docs/grading-attempts.md states the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
 
 from shardgrade.record.attempts import EXCHANGE, SUBMITTED, Attempt
-from shardgrade.record.worksheets import Participant
+from shardgrade.times import in_utc
 
 # Zips that are this close in date may have been packed again together, in any order.
 ZIP_DATE_TOLERANCE = timedelta(minutes=10)
@@ -25,11 +25,6 @@ def handed_in(attempt: Attempt, lms_zone: tzinfo) -> datetime | None:
 
 def no_later_than(attempt: Attempt, lms_zone: tzinfo) -> datetime:
     return handed_in(attempt, lms_zone) or in_utc(attempt.received)
-
-
-def in_utc(text: str, zone: tzinfo = UTC) -> datetime:
-    time = datetime.fromisoformat(text)
-    return time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC).replace(tzinfo=None)
 
 
 def latest(attempts: Sequence[Attempt], lms_zone: tzinfo) -> Latest:
@@ -54,7 +49,7 @@ def latest(attempts: Sequence[Attempt], lms_zone: tzinfo) -> Latest:
         if is_same_lms and not last.time and other.received < last.received:
             # A later download has the later upload, unless the dates in the zips say otherwise.
             is_in_order = not last.zipped_at or other.zipped_at <= last.zipped_at
-            return is_in_order and not _is_zipped_later(other, last, again=True)
+            return is_in_order and not is_zipped_later(other, last, again=True)
         if time := handed_in(last, lms_zone):
             return no_later_than(other, lms_zone) <= time
         # A file that the instructor gives by itself is meant to replace what came before it.
@@ -88,54 +83,7 @@ def _without_replaced(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [each for each in attempts if each.id in kept]
 
 
-def with_worksheet_times(
-    uploads: Sequence[Attempt], said: Participant, lms_zone: tzinfo
-) -> tuple[list[Attempt], datetime | None]:
-    """One Moodle sender's attempts, each with its time if a worksheet gave it.
-
-    The second value is the time of an upload that is newer than any download we have, if any is.
-    """
-    timed, missing = list(uploads), None
-    now = datetime.now(UTC).replace(tzinfo=None)
-
-    def could_hold(index: int, time: datetime, first_read: str) -> bool:
-        """An upload can only be in a download that was made after it."""
-        upload = uploads[index]
-        received, zipped = upload.last_received or upload.received, _last_zipped(upload)
-        if zipped:
-            return time <= min(in_utc(zipped.isoformat(), lms_zone), in_utc(received))
-        # With no date to go by, a second time for the same files is that of a resubmission.
-        has_time = timed[index].given_time != upload.given_time
-        return time <= in_utc(received) and not (has_time and received < first_read)
-
-    for text, first_read in sorted(said.times.items()):
-        time = in_utc(text, lms_zone)
-        possible = [i for i in range(len(uploads)) if time > now or could_hold(i, time, first_read)]
-        if not possible:
-            missing = time
-            continue
-        # If a download from after this time held other files, these were uploaded later still.
-        first = min(possible, key=lambda i: _zip_date(uploads[i].zipped_at) or datetime.max)
-        possible = [i for i in possible if not _is_zipped_later(uploads[i], uploads[first])]
-        # A worksheet describes the newest upload that there was when it was downloaded.
-        index = max((i for i in possible if uploads[i].received <= first_read), default=possible[0])
-        timed[index] = replace(uploads[index], given_time=uploads[index].given_time or text)
-    return timed, missing
-
-
-def _zip_date(text: str) -> datetime | None:
-    """On the LMS's clock. A program that keeps no dates writes 1980, or one that does not exist."""
-    try:
-        return datetime.fromisoformat(text) if text >= "2000" else None
-    except ValueError:
-        return None
-
-
-def _last_zipped(attempt: Attempt) -> datetime | None:
-    return _zip_date(attempt.last_zipped_at or attempt.zipped_at)
-
-
-def _is_zipped_later(one: Attempt, other: Attempt, again: bool = False) -> bool:
+def is_zipped_later(one: Attempt, other: Attempt, again: bool = False) -> bool:
     """By the first download that held each, or by the last if `again`."""
-    ours, theirs = (_last_zipped(a) if again else _zip_date(a.zipped_at) for a in (one, other))
+    ours, theirs = (a.last_zip_date if again else a.first_zip_date for a in (one, other))
     return bool(ours and theirs and ours - theirs > ZIP_DATE_TOLERANCE)

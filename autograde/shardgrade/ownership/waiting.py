@@ -13,13 +13,14 @@ from shardgrade.intake.exchange import exchange_submissions
 from shardgrade.intake.layouts import from_folders
 from shardgrade.intake.submission import collected_at
 from shardgrade.ownership.claims import Claims
-from shardgrade.ownership.latest import in_utc, no_later_than
+from shardgrade.ownership.latest import no_later_than
 from shardgrade.people.directory import By
 from shardgrade.people.person import Person, Sender
 from shardgrade.record.attempts import SUBMITTED, Attempts
 from shardgrade.record.result import Result
 from shardgrade.record.roster import Roster
 from shardgrade.settings import course_zones, exchange_root
+from shardgrade.times import in_utc
 
 NOT_DOWNLOADED = (
     "Moodle's worksheet shows a submission that is not in any zip that you have graded; download "

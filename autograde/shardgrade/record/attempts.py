@@ -29,6 +29,7 @@ class Arrival:
     is_direct: bool = False  # the instructor put each forward as this student's
     in_bulk: bool = False  # in one download with other students' work
     zipped_at: str = ""
+    saved_at: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Attempt:
     zipped_at: str = ""  # the latest date in the zip that it came in
     last_received: str = ""  # when a download from Moodle last held it
     last_zipped_at: str = ""  # the date of the newest such download
+    saved_at: str = ""  # when that download was put on a disk, which cannot be before it was made
 
     @property
     def is_upload(self) -> bool:
@@ -60,6 +62,14 @@ class Attempt:
     @property
     def handed_in(self) -> str:
         return self.given_time or self.time
+
+    @property
+    def first_zip_date(self) -> datetime | None:
+        return _zip_date(self.zipped_at)
+
+    @property
+    def last_zip_date(self) -> datetime | None:
+        return _zip_date(self.last_zipped_at or self.zipped_at)
 
     @property
     def content(self) -> object:
@@ -138,8 +148,7 @@ class Attempts:
             # An extension in the LMS takes the lateness away from the same files.
             old = replace(old, late_in_lms=new.late_in_lms)
             if old.sender.lms == "moodle":
-                zipped_at = max(old.last_zipped_at, old.zipped_at, new.zipped_at)
-                old = replace(old, last_received=self._now, last_zipped_at=zipped_at)
+                old = _downloaded_again(old, new)
             if (old.origin, new.origin) == (EXCHANGE, SUBMITTED):  # it has now been collected
                 old = replace(old, origin=SUBMITTED, is_direct=True)
             self.all[old.id - 1] = old
@@ -203,6 +212,24 @@ class Attempts:
                 f"the stored copy of this work is missing or damaged; grade {attempt.origin} again"
             ) from None
         return Contents(files, attempt.unreadable)
+
+
+def _downloaded_again(old: Attempt, new: Attempt) -> Attempt:
+    """With the newest zip that has held it, and the first time that this zip was saved."""
+    known = old.last_zipped_at or old.zipped_at
+    saved_at = old.saved_at or old.last_received or old.received
+    if new.zipped_at >= known:
+        saved_at = new.saved_at if new.zipped_at > known else min(saved_at, new.saved_at)
+    zipped_at = max(known, new.zipped_at)
+    return replace(old, last_received=new.received, last_zipped_at=zipped_at, saved_at=saved_at)
+
+
+def _zip_date(text: str) -> datetime | None:
+    """On the LMS's clock. A program that keeps no dates writes 1980, or one that does not exist."""
+    try:
+        return datetime.fromisoformat(text) if text >= "2000" else None
+    except ValueError:
+        return None
 
 
 def _digest(contents: Contents, refusal: str) -> str:

@@ -5,16 +5,19 @@ A download from Moodle says neither, and may be graded before or after its works
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from shardgrade.course import Course
+from shardgrade.errors import ShardgradeError
 from shardgrade.lms.interface import StudentRow
 from shardgrade.people.names import name_key
 from shardgrade.people.person import Person, Sender
 from shardgrade.record import stored
-from shardgrade.times import read_clock
+from shardgrade.settings import CONFIG_FILE, lms_zone
+from shardgrade.times import in_utc, read_clock, show_time
 
 UNREADABLE_TIMES = "Times that could not be read (download the worksheet with Moodle in English)"
+CLOCK_TOLERANCE = timedelta(minutes=10)  # between the clocks of Moodle and of this machine
 
 
 @dataclass
@@ -33,12 +36,13 @@ class Participant:
 class Worksheets:
     def __init__(self, course: Course) -> None:
         self._path = stored.records_folder(course) / "worksheets.json"
-        content = stored.load(self._path)
+        self._config, content = course.config, stored.load(self._path)
         self._by_number = {k: Participant(**v) for k, v in content.get("participants", {}).items()}
         # By assignment and team, the number of one member. A team's folder has another number.
         self._teams: dict[str, dict[str, str]] = content.get("teams", {})
 
-    def read(self, entries: Iterable[StudentRow], assignment: str | None) -> None:
+    def read(self, entries: Sequence[StudentRow], assignment: str | None) -> None:
+        self._refuse_future_times(entries)
         before, now = self._content(), datetime.now(UTC).isoformat()
         for entry in entries:
             person = entry.person
@@ -58,6 +62,18 @@ class Worksheets:
                     self._teams.setdefault(assignment, {})[name_key(person.team)] = number
         if self._content() != before:
             stored.save(self._path, self._content())
+
+    def _refuse_future_times(self, entries: Sequence[StudentRow]) -> None:
+        """One time in the future shows that all of them are being read in the wrong zone."""
+        zone, now = lms_zone(self._config), in_utc(datetime.now(UTC))
+        for entry in entries:
+            if (time := read_clock(entry.handed_in)) and in_utc(time, zone) > now + CLOCK_TOLERANCE:
+                raise ShardgradeError(
+                    f"In the worksheet, {entry.row.describe()} was handed in at "
+                    f"{show_time(in_utc(time, zone), zone)}, which is in the future. In "
+                    f"{CONFIG_FILE}, set c.Shardgrade.lms_timezone to the time zone in your Moodle "
+                    "profile, and run this again. Nothing was changed."
+                )
 
     def submitted(self, assignment: str, senders: Sequence[Sender]) -> list[tuple[Person, str]]:
         """Those whom this assignment's worksheets show as having handed in, and when, if known.

@@ -3,6 +3,7 @@
 import csv
 import os
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from tiny_course import FULL, PARTLY, WRONG, write_tree
@@ -36,7 +37,10 @@ def download(course, day, work, kind="zip"):
         os.utime(folder / FILE, (datetime(2025, 3, day, 18).timestamp(),) * 2)
         return folder
     date = (2025, 3, day, 18, 0, 0) if kind == "zip" else (1980, 1, 1, 0, 0, 0)
-    return course.download({FILE: work}, f"{day}.zip", date)
+    path = course.download({FILE: work}, f"{day}.zip", date)
+    saved = datetime(2025, 3, day, 18, tzinfo=ZoneInfo("Europe/Berlin"))
+    os.utime(path, (saved.timestamp(),) * 2)
+    return path
 
 
 def early(course):

@@ -1,0 +1,105 @@
+"""Which upload each time in a Moodle worksheet belongs to.
+
+A worksheet gives the time of a student's newest upload, in the zone of the teacher's profile
+(`col_timesubmitted` in gradingtable.php). A zip dates every file with the time of the download, in
+the site's zone (zip_writer.php, and `set_default_server_timezone` in date.php). Neither file names
+its zone, so while the site's zone is unknown, the time of a download is known only within a day.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta, tzinfo
+
+from traitlets.config import Config
+
+from shardgrade.ownership.latest import (
+    ZIP_DATE_TOLERANCE,
+    handed_in,
+    is_zipped_later,
+    no_later_than,
+)
+from shardgrade.record.attempts import Attempt
+from shardgrade.record.worksheets import Participant
+from shardgrade.settings import lms_zone, moodle_site_zone, read_settings
+from shardgrade.times import in_utc
+
+FURTHEST_EAST, FURTHEST_WEST = timedelta(hours=14), timedelta(hours=-12)  # of all zones, from UTC
+
+Downloads = dict[int, datetime]  # by an attempt's id, when the newest zip with it was downloaded
+
+
+def download_times(config: Config, attempts: Sequence[Attempt]) -> tuple[Downloads, Downloads]:
+    """The earliest and the latest that each can be, in UTC. A zip with no dates is left out."""
+    zone, is_zone_set = lms_zone(config), bool(read_settings(config).lms_timezone)
+    dates = {
+        a.id: a.last_zip_date for a in attempts if a.sender.lms == "moodle" and a.last_zip_date
+    }
+    saved = {each.id: _saved(each, dates[each.id]) for each in attempts if each.id in dates}
+    site_zone = moodle_site_zone(config)
+    # The zones are the same if one zip was saved when its date says, and none was saved sooner.
+    delays = [saved[key] - in_utc(date, zone) for key, date in dates.items()]
+    if not site_zone and delays and abs(min(delays)) <= ZIP_DATE_TOLERANCE:
+        site_zone = zone
+    earliest, latest = {}, {}
+    for key, date in dates.items():
+        if site_zone:
+            earliest[key] = latest[key] = min(in_utc(date, site_zone), saved[key])
+            continue
+        earliest[key] = min(date - FURTHEST_EAST, saved[key])
+        latest[key] = min(date - FURTHEST_WEST, saved[key])
+        if not is_zone_set:  # the worksheet may be on the site's clock, and not on this machine's
+            latest[key] = max(latest[key], in_utc(date, zone))
+    return earliest, latest
+
+
+def _saved(upload: Attempt, zip_date: datetime) -> datetime:
+    """A time by which its newest zip was on a disk. Some tools date a file long in the past."""
+    saved = in_utc(upload.saved_at or upload.last_received or upload.received)
+    is_possible = saved >= zip_date - FURTHEST_EAST - ZIP_DATE_TOLERANCE
+    return saved if is_possible else in_utc(upload.last_received or upload.received)
+
+
+class Timing:
+    """Attempts with the worksheets' times, supposing that the zips are from the given times."""
+
+    def __init__(self, downloads: Mapping[int, datetime], zone: tzinfo) -> None:
+        self._downloads, self._zone = downloads, zone
+        self._timed: dict[int, Attempt] = {}
+        self._unseen: dict[str, datetime] = {}  # by sender, an upload that is newer than every zip
+
+    def add(self, uploads: Sequence[Attempt], said: Participant) -> list[Attempt]:
+        """One sender's attempts, each with its time if a worksheet gave it."""
+        self._timed |= {each.id: each for each in uploads}
+        for text, first_read in sorted(said.times.items()) if uploads else ():
+            time = in_utc(text, self._zone)
+            possible = [each for each in uploads if self._could_hold(each, time, first_read)]
+            if not possible:
+                self._unseen[uploads[0].sender.key] = time
+                continue
+            # If a download from after this time held other files, these were uploaded later still.
+            first = min(possible, key=lambda each: each.first_zip_date or datetime.max)
+            possible = [each for each in possible if not is_zipped_later(each, first)]
+            # A worksheet describes the newest upload that there was when it was downloaded.
+            upload = [possible[0], *(each for each in possible if each.received <= first_read)][-1]
+            self._timed[upload.id] = replace(upload, given_time=upload.given_time or text)
+        return [self._timed[each.id] for each in uploads]
+
+    def _could_hold(self, upload: Attempt, time: datetime, first_read: str) -> bool:
+        """An upload can only be in a download that was made after it."""
+        if upload.id in self._downloads:
+            return time <= self._downloads[upload.id]
+        # With no date to go by, a second time for the same files is that of a resubmission.
+        received = upload.last_received or upload.received
+        has_time = self._timed[upload.id].given_time != upload.given_time
+        return time <= in_utc(received) and not (has_time and received < first_read)
+
+    def time_of(self, attempt: Attempt) -> datetime | None:
+        return handed_in(self._timed[attempt.id], self._zone)
+
+    def upload_after(self, attempt: Attempt, theirs: Sequence[Attempt]) -> datetime | None:
+        """The time of an upload that is in no zip, and is newer than this one of their attempts."""
+        newest = max(filter(None, (self._unseen.get(a.sender.key) for a in theirs)), default=None)
+        is_replaced = not self.time_of(attempt) and attempt.sender.key in self._unseen
+        if newest and (is_replaced or newest > no_later_than(self._timed[attempt.id], self._zone)):
+            return newest
+        return None

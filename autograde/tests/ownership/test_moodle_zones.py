@@ -1,0 +1,155 @@
+"""Moodle dates a zip in the site's time zone, and a worksheet's times in the teacher's."""
+
+import csv
+import json
+import os
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from tiny_course import FULL, PARTLY, WRONG, write_tree
+
+HEADER = "Identifier,Full name,Username,Status,Grade,Maximum Grade,Last modified (submission)"
+FILE = "Ann Lee_4_assignsubmission_file/hw.ipynb"
+TEACHER, EAST, WEST = "Europe/Berlin", "Asia/Tokyo", "America/Chicago"
+UNKNOWN_ZONE = "c.Shardgrade.moodle_site_timezone"
+
+
+@pytest.fixture
+def course(course):
+    course.configure("c.LateSubmissionPlugin.penalty_method = 'zero'")
+    course.configure(f"c.Shardgrade.lms_timezone = {TEACHER!r}")
+    course.must("due", "hw", f"2025-03-10 12:00 {TEACHER}")
+    course.roster("id,name", "al,Ann Lee")
+    return course
+
+
+def at(hour):
+    """On the teacher's clock. The work is due at hour 12."""
+    return datetime(2025, 3, 10, tzinfo=ZoneInfo(TEACHER)) + timedelta(hours=hour)
+
+
+def download(course, work, hour, site, is_copy=False):
+    """A browser saves the file as Moodle makes it. A copy has the date of copying."""
+    date = at(hour).astimezone(ZoneInfo(site)).timetuple()[:6]
+    path = course.download({FILE: work}, f"{hour}.zip", date)
+    if not is_copy:
+        os.utime(path, (at(hour).timestamp() + 5,) * 2)
+    return path
+
+
+def worksheet(course, time):
+    row = f'Participant 4,Ann Lee,al,Submitted for grading,,7.00,"{time:%A, %d %B %Y, %I:%M %p}"'
+    return course.file("worksheet.csv", f"{HEADER}\n{row}")
+
+
+def fill(course, hour):
+    path = worksheet(course, at(hour))
+    said = course.run("export", "hw", "--into", path, "--auto-only").out
+    return next(csv.DictReader(path.read_text().splitlines()))["Grade"], said
+
+
+def partly_right(course):
+    return course.work(mean=WRONG["mean"])
+
+
+def set_site(course, site):
+    course.configure(f"{UNKNOWN_ZONE} = {site!r}")
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize("hour", [11, 13])
+def test_a_site_to_the_east_does_not_hide_a_resubmission(course, hour, is_copy):
+    course.grade(download(course, partly_right(course), 10, EAST, is_copy))
+    mark, said = fill(course, hour)
+    assert mark == "" and (UNKNOWN_ZONE if is_copy else "has a later upload") in said
+    set_site(course, EAST)
+    mark, said = fill(course, hour)
+    assert mark == "" and "has a later upload" in said
+
+
+def test_a_resubmission_that_is_after_the_zip_was_saved_gets_its_own_time(course):
+    course.grade(download(course, partly_right(course), 10, EAST))
+    course.grade(download(course, course.work(), 40, EAST))
+    assert fill(course, 13)[0] == "0"
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_site_to_the_west_does_not_make_a_late_upload_on_time(course, is_copy):
+    course.grade(download(course, partly_right(course), 12, WEST, is_copy))
+    course.grade(download(course, course.work(), 60, WEST, is_copy))
+    mark, said = fill(course, 11)
+    assert mark == "" and UNKNOWN_ZONE in said
+    set_site(course, WEST)
+    assert "is that of an earlier upload" in fill(course, 11)[1]
+    assert "attempt 2 is late, but attempt 1 was on time" in fill(course, 30)[1]
+
+
+@pytest.mark.parametrize("site", [TEACHER, EAST, WEST])
+def test_naming_the_sites_zone_releases_the_mark(course, site):
+    course.grade(download(course, course.work(), 12, site, is_copy=True))
+    assert fill(course, 11)[0] == ""
+    set_site(course, site)
+    assert UNKNOWN_ZONE not in course.grade()["al"]["note"]
+    assert fill(course, 11)[0] == str(FULL)
+
+
+@pytest.mark.parametrize(("hour", "mark"), [(11.9, str(FULL)), (12.9, "0"), (13.1, "")])
+def test_a_site_in_the_teachers_zone_needs_no_setting(course, hour, mark):
+    path = download(course, course.work(), 13, TEACHER)
+    course.grade(path)
+    os.utime(path)  # to grade a copy later must not undo what the original showed
+    course.grade(path)
+    filled, said = fill(course, hour)
+    assert filled == mark and UNKNOWN_ZONE not in said
+
+
+def test_a_download_that_the_browser_unpacked_needs_no_setting(course):
+    now = datetime.now(ZoneInfo(TEACHER))
+    folder = write_tree(course.root.parent / "unpacked", {FILE: course.work()})
+    os.utime(folder / FILE, (now.replace(tzinfo=None).timestamp(),) * 2)
+    course.grade(folder)
+    course.must("roster", worksheet(course, now - timedelta(minutes=5)))
+    note = course.rows()["al"]["note"]
+    assert "late by" in note and UNKNOWN_ZONE not in note
+
+
+def test_an_upload_from_long_before_the_zip_is_in_it_whatever_the_zone(course):
+    course.grade(download(course, course.work(), 40, WEST, is_copy=True))
+    assert fill(course, 11)[0] == str(FULL)
+
+
+def test_a_doubt_about_an_attempt_that_does_not_count_holds_nothing(course):
+    course.grade(download(course, partly_right(course), -40, EAST, is_copy=True))
+    assert fill(course, -41)[0] == ""
+    course.grade(download(course, course.work(), 40, EAST, is_copy=True))
+    assert fill(course, 11)[0] == str(FULL)
+
+
+@pytest.mark.parametrize(("hour", "mark"), [(11, str(PARTLY)), (13, "")])
+def test_a_picked_upload_is_not_penalised_for_what_may_be_another_uploads_time(course, hour, mark):
+    course.grade(download(course, partly_right(course), 10, EAST, is_copy=True))
+    course.must("pick", "hw", "al", 1)
+    assert fill(course, hour)[0] == mark
+
+
+def test_attempts_that_were_stored_without_the_zips_own_date_still_open(course):
+    course.grade(download(course, course.work(), 40, TEACHER))
+    path = course.root / "autograded/.shardgrade/hw/attempts.json"
+    stored = json.loads(path.read_text())
+    del stored["attempts"][0]["saved_at"]
+    path.write_text(json.dumps(stored))
+    assert fill(course, 11)[0] == str(FULL)
+
+
+def test_a_worksheet_from_the_future_shows_that_the_teachers_zone_is_set_wrongly(course):
+    ran = course.run("roster", worksheet(course, datetime.now(ZoneInfo(EAST))))
+    assert ran.code and "in the future" in ran.err and "c.Shardgrade.lms_timezone" in ran.err
+    assert not (course.root / "autograded/.shardgrade/worksheets.json").exists()
+
+
+def test_the_sites_zone_cannot_be_set_without_the_teachers(course):
+    course.configure("c.Shardgrade.lms_timezone = ''")
+    set_site(course, EAST)
+    ran = course.run("grade", "hw", download(course, course.work(), 10, EAST))
+    assert ran.code and "but not lms_timezone" in ran.err
