@@ -35,7 +35,7 @@ def layout_costs(
         costs = costs.shown(top)
     if not costs:
         raise ValueError("There is no layout to draw. Print the plan to see why.")
-    rows = list(costs.items() if isinstance(costs, Mapping) else ((_name(c), c) for c in costs))
+    rows = [*costs.items()] if isinstance(costs, Mapping) else [(c.layout.split, c) for c in costs]
     figure, (left, right) = new_figure(1, 2, height=1.7 + 0.42 * len(rows), sharey=True)
     estimated = any(cost.job.shape.estimate for _, cost in rows)
     peak = f"{'estimated' if estimated else 'planned'} peak"
@@ -53,10 +53,6 @@ def layout_costs(
         for name, cost in rows
     )
     return Picture(figure, f"Bars of each layout's {peak} and traffic for a device. {facts}.")
-
-
-def _name(cost: Cost) -> str:
-    return cost.layout.split
 
 
 def _label(name: str, cost: Cost) -> str:

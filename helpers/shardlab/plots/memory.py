@@ -8,7 +8,8 @@ import numpy as np
 from shardlab.formatting import byte_unit, format_bytes
 from shardlab.meters.memory import KINDS
 from shardlab.meters.meter import Meter
-from shardlab.plots.picture import KIND_COLOURS, Picture, add_legend, lead, new_figure, titled
+from shardlab.plots import picture
+from shardlab.plots.picture import KIND_COLOURS, Picture, add_legend, lead, new_figure
 
 _VISIBLE = 0.001  # of the height; a thinner band is left out, and so out of the legend
 Run = Sequence[Meter | Mapping[str, int]] | Mapping[int, Meter]
@@ -21,7 +22,7 @@ def memory_by_rank(runs: Run | Mapping[str, Run], at: str = "end") -> Picture:
     """
     if at not in ("end", "peak"):
         raise ValueError(f'at must be "end" or "peak", not {at!r}.')
-    given = titled(runs)
+    given = picture.titled_runs(runs)
     panels = {title: [_by_kind(rank, at) for rank in run] for title, run in given.items()}
     totals = {title: [sum(rank.values()) for rank in run] for title, run in panels.items()}
     tallest = max(map(max, totals.values()))
@@ -64,9 +65,7 @@ def _spread(totals: list[int]) -> str:
 
 def memory_over_time(meters: Meter | Mapping[Any, Meter]) -> Picture:
     """One rank's memory after each allocation, stacked by kind."""
-    if isinstance(meters, Mapping):
-        meters = {f"rank {k}" if m.simulated and k == m.rank else k: m for k, m in meters.items()}
-    panels: dict[str, Meter] = titled(meters)
+    panels = {_title(key, meter): meter for key, meter in picture.titled(meters).items()}
     highest = max(meter.peak_bytes for meter in panels.values())
     unit, size = byte_unit(highest)
     figure, axes = new_figure(1, len(panels), sharey=True)
@@ -91,3 +90,10 @@ def memory_over_time(meters: Meter | Mapping[Any, Meter]) -> Picture:
         for title, m in panels.items()
     )
     return Picture(figure, f"One rank's memory through the measured block, by kind. {facts}.")
+
+
+def _title(key: Any, meter: Meter) -> str:
+    """The keys of the dict that `simulate` returns are ranks."""
+    if not meter.simulated:
+        return key
+    return picture.with_note(f"rank {key}" if key == meter.rank else key, "simulated")

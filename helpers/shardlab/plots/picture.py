@@ -5,7 +5,7 @@ import html
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from shardlab.meters.memory import KINDS
+from shardlab.meters.meter import Meter
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = PALETTE = (
@@ -27,6 +28,8 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = PALETTE = (
 )
 KIND_COLOURS = dict(zip(KINDS, (BLUE, ORANGE, GREEN, PINK, GREY), strict=True))
 WIDTH = 8  # inches
+
+Shown = TypeVar("Shown")
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,25 +65,25 @@ def new_figure(
     return figure, axes
 
 
-def titled(runs: Any) -> dict[str, Any]:
-    """A figure takes one run, or a dict of them by title, which it draws on one scale.
+def titled(given: Shown | Mapping[Any, Shown]) -> dict[str, Shown]:
+    """A figure takes one thing to show, or a dict of them by title, which it draws on one scale."""
+    return dict(given) if isinstance(given, Mapping) else {"": given}
 
-    A dict by rank, as `simulate` returns, is one run. A simulated run says so in its title.
-    """
-    is_by_rank = isinstance(runs, Mapping) and all(
-        getattr(meter, "simulated", False) and getattr(meter, "rank", None) == key
-        for key, meter in runs.items()
-    )
-    has_titles = isinstance(runs, Mapping) and not is_by_rank
+
+def titled_runs(runs: Any) -> dict[str, list[Any]]:
+    """As `titled`, for runs, each of which becomes a list with a result for each rank."""
+    if isinstance(runs, Mapping) and all(isinstance(each, Meter) for each in runs.values()):
+        runs = list(runs.values())  # this is one run by rank, as `simulate` returns it
     panels = {}
-    for title, run in (runs if has_titles else {"": runs}).items():
-        run = list(run.values()) if isinstance(run, Mapping) else run
-        parts = run if isinstance(run, list | tuple) else [run]
-        if any(getattr(part, "simulated", False) for part in parts):
-            label = "modelled from a simulation" if hasattr(run, "bars") else "simulated"
-            title = f"{title} ({label})" if title else label
-        panels[title] = run
+    for title, run in titled(runs).items():
+        ranks = list(run.values() if isinstance(run, Mapping) else run)
+        is_simulated = any(isinstance(each, Meter) and each.simulated for each in ranks)
+        panels[with_note(title, "simulated") if is_simulated else title] = ranks
     return panels
+
+
+def with_note(title: str, note: str) -> str:
+    return f"{title} ({note})" if title else note
 
 
 def add_legend(figure: Figure) -> None:
@@ -96,4 +99,5 @@ def add_legend(figure: Figure) -> None:
 
 
 def lead(title: str) -> str:
+    """How the alt text begins what it says about one panel."""
     return f"{title}: " if title else ""

@@ -22,7 +22,7 @@ def pieces(
     several tensors, give a dict of them and a dict from each rank, which leaves out what it lacks.
     `kinds` picks the colour, for all or by name; what is not a kind of memory is dark grey.
     """
-    wholes: dict[str, torch.Tensor] = titled(full)
+    wholes = titled(full)
     shares = [titled(share) for share in held]
     masks = {
         name: [_mask(name, whole, share.get(name)) for share in shares]

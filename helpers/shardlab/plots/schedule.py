@@ -8,13 +8,15 @@ from matplotlib.patches import Rectangle
 
 from shardlab.meters.bars import Bar, Timeline
 from shardlab.plots import picture
-from shardlab.plots.picture import Picture, add_legend, lead, new_figure, titled
+from shardlab.plots.diagrams.svg import COLOURS
+from shardlab.plots.picture import Picture, add_legend, lead, new_figure, titled, with_note
 
-_PASSES = {
-    "F": ("forward", picture.SKY),
-    "B": ("backward", picture.RED),
-    "I": ("backward for inputs", picture.GREEN),
-    "W": ("backward for weights", picture.YELLOW),
+# The name of each of a pipeline's spans, with its words in a legend and its key in COLOURS.
+PASSES = {
+    "F": ("forward", "forward"),
+    "B": ("backward", "backward"),
+    "I": ("backward for inputs", "optimizer"),
+    "W": ("backward for weights", "highlight"),
 }
 _SPAN_COLOURS = (picture.SKY, picture.RED, picture.YELLOW, picture.GREY, picture.GREEN)
 _CALL_COLOURS = ("#222222", "#5E3C99", "#777777", "#B2ABD2")
@@ -25,7 +27,10 @@ def timeline(timelines: Timeline | Mapping[str, Timeline]) -> Picture:
 
     Where a rank runs several stages, all but its first are drawn paler.
     """
-    panels: dict[str, Timeline] = titled(timelines)
+    panels = {
+        with_note(title, "modelled from a simulation") if line.simulated else title: line
+        for title, line in titled(timelines).items()
+    }
     bars = [bar for line in panels.values() for bar in line.bars]
     looks = _looks(bars)
     longest = max(line.duration for line in panels.values()) or 1
@@ -65,7 +70,8 @@ def _paler(colour: str) -> str:
 
 def _looks(bars: list[Bar]) -> dict[str, tuple[str, str]]:
     """Each name's words in the legend, and its colour."""
-    looks = {bar.name: _PASSES[bar.name] for bar in bars if bar.name in _PASSES}
+    used = {bar.name for bar in bars}
+    looks = {name: (words, COLOURS[kind]) for name, (words, kind) in PASSES.items() if name in used}
     taken = {colour for _, colour in looks.values()}
     spare = [colour for colour in _SPAN_COLOURS if colour not in taken]
     for is_call, colours in (False, spare), (True, list(_CALL_COLOURS)):

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from shardlab.formatting import byte_unit, format_bytes
-from shardlab.meters.meter import Meter, Meters
-from shardlab.plots.picture import Picture, lead, new_figure, titled
+from shardlab.meters.meter import Meter, Meters, meters_in
+from shardlab.plots.picture import Picture, lead, new_figure, titled_runs
 
 MOST_RANKS = 64
 
 
 def traffic(runs: Meters | Mapping[str, Meters]) -> Picture:
     """A grid of the bytes from each rank to each other rank, with collectives as rings."""
-    grids = {title: _grid(meters) for title, meters in titled(runs).items()}
+    grids = {title: _grid(meters_in(run)) for title, run in titled_runs(runs).items()}
     most = max(grid.max() for grid in grids.values())
     unit, size = byte_unit(most)
     height = 3.6 if len(grids) < 3 else 2.8

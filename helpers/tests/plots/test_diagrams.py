@@ -3,7 +3,9 @@ from xml.etree import ElementTree
 import pytest
 
 from shardlab import plots
-from shardlab.plots.diagrams import Drawing, bar, block, branches, grid, lanes, ring, row, tensor
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import branches, grid, ring, row
+from shardlab.plots.diagrams.parts import bar, block, lanes, tensor
 
 ALT = 'A drawing with "quotes" and <brackets> in its alt text.'
 

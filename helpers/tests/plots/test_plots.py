@@ -44,6 +44,13 @@ def test_traffic_runs_from_the_row_to_the_column(meters):
     assert plots.traffic(meters).figure.axes[0].images[0].get_array().tolist() == [[0, 2], [0, 0]]
 
 
+def test_a_dict_of_meters_by_rank_is_one_run_and_anything_else_in_a_run_is_explained(meters):
+    for draw in plots.traffic, plots.memory_by_rank:
+        assert draw(dict(enumerate(meters))).alt == draw(meters).alt
+    with pytest.raises(TypeError, match="pick the meter"):
+        plots.traffic([(meter, 1.5) for meter in meters])
+
+
 def test_a_timeline_has_a_bar_for_each_span_and_wall_clock_words_hold_no_time(meters):
     picture = plots.timeline(replay(meters))
     assert [(bar.get_x(), bar.get_width()) for bar in picture.figure.axes[0].patches] == [

@@ -1,7 +1,7 @@
 """Ways to put shapes together. A string in place of a shape stands for `text(string)`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from shardlab.plots.diagrams.parts import arrow, block, text
 from shardlab.plots.diagrams.svg import COLOURS, FAINT, PANEL, Graphic, box, label, line
@@ -36,6 +36,11 @@ def row(*items: Item, gap: float = 8) -> Graphic:
 
 def column(*items: Item, gap: float = 8) -> Graphic:
     return grid([[item] for item in items], gap)
+
+
+def joined(items: Iterable[Item], link: Item) -> list[Item]:
+    """The items with `link`, such as an arrow, between each one and the next."""
+    return [each for item in items for each in (link, item)][1:]
 
 
 def frame(title: str, *items: Item) -> Graphic:
@@ -109,7 +114,6 @@ def branches(*items: Item) -> Graphic:
     middle = (levels[0] + levels[-1]) / 2
     for x in 10, width - 18:
         drawn += line((x, levels[0]), (x, levels[-1]), head=False)
-    drawn += line((0, middle), (10, middle), head=False) + line(
-        (width - 18, middle), (width, middle)
-    )
+    drawn += line((0, middle), (10, middle), head=False)
+    drawn += line((width - 18, middle), (width, middle))
     return Graphic(width, y - 10, drawn, middle)

@@ -119,9 +119,8 @@ def lanes(
         for earlier, later in itertools.pairwise(sorted(lane)):
             if later[0] < earlier[1] - 1e-9:
                 raise ValueError(f"{earlier} and {later} overlap in {name!r}. Use another lane.")
-        drawn += label(name, left / 2 - 4, i * 34 + 14) + box(
-            left, i * 34, width, 28, "#eee", "none"
-        )
+        drawn += label(name, left / 2 - 4, i * 34 + 14)
+        drawn += box(left, i * 34, width, 28, "#eee", "none")
         for start, end, words, kind in lane:
             drawn += _segment(left + start * scale, left + end * scale, i * 34, words, kind)
     y = len(rows) * 34 + 4

@@ -1,6 +1,6 @@
 """The lessons' diagrams. `lesson_01.py` has a function for each of lesson 01's, and so on."""
 
-from shardlab.plots.diagrams import Drawing
+from shardlab.plots.diagrams.drawing import Drawing
 from shardlab.student.lesson_files import lesson_function
 
 

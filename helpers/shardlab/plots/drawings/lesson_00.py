@@ -1,13 +1,6 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    across_ranks,
-    arrow,
-    block,
-    cells,
-    column,
-    frame,
-    row,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, row
+from shardlab.plots.diagrams.parts import arrow, block, cells
 
 
 def launch() -> Drawing:

@@ -1,16 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    bar,
-    block,
-    column,
-    frame,
-    grid,
-    row,
-    tensor,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, joined, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, tensor
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def copies_and_shards() -> Drawing:
@@ -68,10 +59,9 @@ def tensor_parallel() -> Drawing:
 
 def pipeline() -> Drawing:
     stages = [frame(f"rank {i}", tensor(f"layer {i}", "(12, 12)", "weights")) for i in range(4)]
-    chain = [each for stage in stages for each in (arrow("send"), stage)][1:]
     batch, output = tensor("batch", "(8, 12)"), tensor("output", "(8, 12)", "activations")
     return Drawing(
-        row(batch, arrow(), *chain, arrow(), output),
+        row(batch, arrow(), *joined(stages, arrow("send")), arrow(), output),
         "Pipeline parallel. Each of four ranks holds one layer. The batch enters rank 0, each "
         "rank sends its result to the next, and the output leaves rank 3.",
     )

@@ -1,19 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    lanes,
-    ring,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, ring, row
+from shardlab.plots.diagrams.parts import arrow, block, cells, lanes, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 LETTERS = "abcd"  # one for each rank
 

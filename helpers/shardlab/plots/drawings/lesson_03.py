@@ -1,18 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    bar,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, cells, lanes, tensor
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def ddp_step() -> Drawing:

@@ -1,18 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    bar,
-    block,
-    column,
-    frame,
-    grid,
-    ring,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, ring, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def _strip(name: str, shape: str, kind: str, held: int | None = None) -> Graphic:

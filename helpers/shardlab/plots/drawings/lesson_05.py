@@ -1,17 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, joined, row
+from shardlab.plots.diagrams.parts import arrow, block, cells, lanes, tensor
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def placements() -> Drawing:
@@ -35,9 +25,9 @@ def placements() -> Drawing:
 def units() -> Drawing:
     blocks = (frame("unit", block(f"block {i}", "weights")) for i in range(4))
     first, last = block("embeddings", "highlight"), block("last norm,\noutput layer", "highlight")
-    parts = [each for part in (*blocks, last) for each in (arrow(), part)]
+    parts = joined([first, *blocks, last], arrow())
     return Drawing(
-        frame("root unit: the parameters that are in no other unit", row(first, *parts, gap=4)),
+        frame("root unit: the parameters that are in no other unit", row(*parts, gap=4)),
         "The GPT as five FSDP units. Each of its four blocks is a unit. The root unit holds what "
         "is left: the embeddings, the last norm and the output layer.",
     )

@@ -1,18 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    block,
-    branches,
-    cells,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, branches, column, frame, grid, row
+from shardlab.plots.diagrams.parts import Interval, arrow, block, cells, lanes, tensor
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def _by_columns(name: str, shape: str, kind: str, rank: int) -> Graphic:
@@ -195,7 +184,7 @@ def embedding() -> Drawing:
 
 
 def asynchronous() -> Drawing:
-    def pieces(start: int, kind: str) -> list[tuple[float, float, str, str]]:
+    def pieces(start: int, kind: str) -> list[Interval]:
         return [(start + i, start + i + 1, f"piece {i}", kind) for i in range(4)]
 
     whole = {

@@ -1,18 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    arrow,
-    bar,
-    block,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-    text,
-)
-from shardlab.plots.diagrams.parts import Interval
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import Item, column, frame, grid, joined, row
+from shardlab.plots.diagrams.parts import Interval, arrow, bar, block, lanes, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def _passes(starts: str) -> list[Interval]:
@@ -33,7 +22,7 @@ def stages() -> Drawing:
 
     link = column(arrow("output"), arrow("gradient", "left"))
     return Drawing(
-        row(*[each for rank in range(4) for each in (link, stage(rank))][1:], gap=4),
+        row(*joined(map(stage, range(4)), link), gap=4),
         "Four stages of two blocks each. The first also has the embedding, and the last has the "
         "head. Each stage sends its output to the next, and gets that output's gradient back.",
     )
@@ -68,11 +57,10 @@ def one_f_one_b() -> Drawing:
 
 
 def interleaving() -> Drawing:
-    def lap(first: int) -> list[Graphic]:
-        parts = (block(f"stage {first + rank}", "weights") for rank in range(4))
-        return [each for part in parts for each in (arrow(), part)][1:]
+    def lap(first: int) -> list[Item]:
+        return joined((block(f"stage {first + rank}", "weights") for rank in range(4)), arrow())
 
-    ranks = [each for rank in range(4) for each in ("", f"rank {rank}")][1:]
+    ranks = joined((f"rank {rank}" for rank in range(4)), "")
     return Drawing(
         grid(
             [

@@ -1,22 +1,11 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    ring,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, joined, ring, row
+from shardlab.plots.diagrams.parts import arrow, block, cells, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def _chain(*parts: Graphic) -> Graphic:
-    return row(*[each for part in parts for each in (arrow(), part)][1:], gap=3)
+    return row(*joined(parts, arrow()), gap=3)
 
 
 def pile() -> Drawing:

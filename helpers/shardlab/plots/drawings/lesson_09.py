@@ -1,18 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    block,
-    branches,
-    cells,
-    column,
-    frame,
-    grid,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, branches, column, frame, grid, joined, row
+from shardlab.plots.diagrams.parts import arrow, block, cells, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def layer() -> Drawing:
@@ -128,7 +117,7 @@ def backward() -> Drawing:
         kinds = ["activations" if kind == "forward" else "gradients", "communication", kind]
         blocks = map(block, names, [*kinds, *kinds[1::-1]])
         pointer = arrow(to="right" if kind == "forward" else "left")
-        return [text(kind, bold=True), *[part for each in blocks for part in (pointer, each)][1:]]
+        return [text(kind, bold=True), *joined(blocks, pointer)]
 
     return Drawing(
         grid(

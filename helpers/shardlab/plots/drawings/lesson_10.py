@@ -1,16 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    arrow,
-    bar,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    row,
-    tensor,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import column, frame, grid, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, cells, tensor
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def mesh() -> Drawing:

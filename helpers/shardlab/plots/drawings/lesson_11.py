@@ -1,16 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    arrow,
-    block,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import column, frame, grid, row
+from shardlab.plots.diagrams.parts import arrow, block, lanes, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def matmuls() -> Drawing:

@@ -1,19 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    bar,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    ring,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, column, frame, grid, joined, ring, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, cells, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def watchdog() -> Drawing:
@@ -163,8 +151,7 @@ def batches() -> Drawing:
 
 def restart() -> Drawing:
     def attempt(number: int, *steps: Graphic) -> Graphic:
-        chain = [each for step in steps for each in (arrow(), step)][1:]
-        return frame(f"Attempt {number}", row(*chain, gap=4))
+        return frame(f"Attempt {number}", row(*joined(steps, arrow()), gap=4))
 
     def step(number: int) -> Graphic:
         return block(f"step {number}", "forward")

@@ -1,19 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    across_ranks,
-    arrow,
-    bar,
-    block,
-    branches,
-    cells,
-    column,
-    frame,
-    grid,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import across_ranks, branches, column, frame, grid, row
+from shardlab.plots.diagrams.parts import arrow, bar, block, cells, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def placements() -> Drawing:

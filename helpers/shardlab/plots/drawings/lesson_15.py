@@ -1,17 +1,7 @@
-from shardlab.plots.diagrams import (
-    Drawing,
-    Graphic,
-    arrow,
-    block,
-    cells,
-    column,
-    frame,
-    grid,
-    lanes,
-    row,
-    tensor,
-    text,
-)
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import column, frame, grid, row
+from shardlab.plots.diagrams.parts import Interval, arrow, block, cells, lanes, tensor, text
+from shardlab.plots.diagrams.svg import Graphic
 
 
 def three_tools() -> Drawing:
@@ -88,7 +78,7 @@ def block_by_block() -> Drawing:
 
 
 def longer_ring() -> Drawing:
-    def gather(ranks: int) -> list[tuple[float, float, str, str]]:
+    def gather(ranks: int) -> list[Interval]:
         sending = 12 / ranks  # of one piece; a latency takes 1
         intervals = []
         for start in (hop * (1 + sending) for hop in range(ranks - 1)):

@@ -10,8 +10,12 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from shardcore.wording import counted
 from shardlab.meters.meter import measure
-from shardlab.plots.diagrams import Drawing, Graphic, block, grid, tensor
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import grid
+from shardlab.plots.diagrams.parts import block, tensor
+from shardlab.plots.diagrams.svg import Graphic
 from shardlab.plots.steppers.stepper import Stepper
 
 
@@ -109,7 +113,7 @@ def _caption(moment: Moment, calls: Sequence[str]) -> str:
         "end": "Backward is over, and the optimizer can step.",
     }[moment.phase]
     whole = ", ".join(unit for unit, gathered in moment.gathered.items() if gathered)
-    counts = (f"{n} {op.replace('_', '-')}{'s' * (n > 1)}" for op, n in Counter(calls).items())
+    counts = (counted(n, op.replace("_", "-")) for op, n in Counter(calls).items())
     return (
         f"{opening} Units with whole weights: {whole or 'none'}. "
         f"New collectives: {' and '.join(counts) or 'none'}."

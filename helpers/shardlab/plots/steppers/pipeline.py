@@ -1,26 +1,22 @@
 """A pipeline schedule, pass by pass."""
 
 from shardlab.meters.bars import Bar, Timeline
-from shardlab.plots.diagrams import Drawing, cells, column, lanes, row
-from shardlab.plots.diagrams.parts import Interval
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import column, row
+from shardlab.plots.diagrams.parts import Interval, cells, lanes
 from shardlab.plots.diagrams.svg import text_width
+from shardlab.plots.schedule import PASSES
 from shardlab.plots.steppers.stepper import Stepper
 
 _WIDTH = 700
-_PASSES = {
-    "F": ("forward", "forward"),
-    "B": ("backward", "backward"),
-    "I": ("backward for inputs", "optimizer"),  # the colours of `plots.timeline`
-    "W": ("backward for weights", "highlight"),
-}
 
 
 def step_pipeline(timeline: Timeline) -> Stepper:
     """From `replay`. There is a step for each moment at which a pass begins."""
     spans = [bar for rank in timeline.ranks for bar in timeline.spans(rank)]
-    if unknown := {bar.name for bar in spans} - set(_PASSES):
+    if unknown := {bar.name for bar in spans} - set(PASSES):
         raise ValueError(f"A pipeline's spans are named F, B, I or W, not {min(unknown)!r}.")
-    used = (look for name, look in _PASSES.items() if any(bar.name == name for bar in spans))
+    used = (look for name, look in PASSES.items() if any(bar.name == name for bar in spans))
     key = row(*(row(cells([""], kind), words) for words, kind in used), gap=20)
     drawings = []
     for now in sorted({round(bar.start, 9) for bar in spans}):
@@ -45,4 +41,4 @@ def _index(bar: Bar) -> str:
 
 def _interval(bar: Bar, duration: float) -> Interval:
     fits = text_width(_index(bar)) + 1 < (bar.end - bar.start) / duration * _WIDTH
-    return bar.start, bar.end, _index(bar) * fits, _PASSES[bar.name][1]
+    return bar.start, bar.end, _index(bar) * fits, PASSES[bar.name][1]

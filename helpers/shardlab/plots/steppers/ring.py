@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import torch.distributed as dist
 
-from shardlab.plots.diagrams import Drawing, Graphic, cells, column, frame, ring
+from shardlab.plots.diagrams.drawing import Drawing
+from shardlab.plots.diagrams.layout import column, frame, ring
+from shardlab.plots.diagrams.parts import cells
+from shardlab.plots.diagrams.svg import Graphic
 from shardlab.plots.steppers.stepper import Stepper
 
 

@@ -9,7 +9,7 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardlab.plots.diagrams import Drawing
+from shardlab.plots.diagrams.drawing import Drawing
 
 MOST_STEPS = 40
 
