@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardcore.notebooks.code import defined_names, fingerprint, statements
@@ -13,6 +13,10 @@ from shardlab.student.notebook_cells import Cell, Notebook, tags, text_of, with_
 from shardlab.student.record import Version, version_of
 
 NOTICE = "shardlab-update"  # the id of the cell that says what changed
+# That cell as any release has written it: a paragraph, and a list of sections.
+_NOTICE_TEXT = re.compile(
+    r"> \*\*This notebook has been updated\.\*\* .*(this cell\.|you like\.|changed:)\n>(\n> - .*)*"
+)
 _GRADED = ("nbgrader", "deletable", "editable")  # a second copy of a cell must not be marked too
 
 
@@ -44,7 +48,8 @@ def merge(
             handed_out[name].add(text)
     found = _identify_cells(theirs, new, given, handed_out)
     cells, changed = list(map(_as_added, found.added[None])), []
-    has_own_text = any(found.added.values())
+    # A line that was added to a notice's list looks like ours, so a notice calls for a backup.
+    has_own_text = any(found.added.values()) or any(c.cell_id == NOTICE for c in theirs.cells)
     for heading, cell in with_headings(new["cells"]):
         name, copies = cell["id"], found.copies[cell["id"]]
         own = copies[-1] if copies else None
@@ -88,7 +93,7 @@ def _identify_cells(
     theirs: StudentNotebook, new: Notebook, given: Version, handed_out: dict[str, set[str]]
 ) -> _StudentCells:
     """Cells are identified as the grader identifies them, so that a merge changes no mark."""
-    cells = _labelled([cell for cell in theirs.cells if cell.cell_id != NOTICE], handed_out)
+    cells = _labelled(list(_without_notice(theirs.cells)), handed_out)
     labels = {label for cell in cells for label in (cell.grade_id, cell.cell_id)}
     # An exercise that is new to the student must not take one of their cells for its answer.
     seen = [cell for cell in new["cells"] if cell["id"] in given or cell["id"] in labels]
@@ -104,6 +109,15 @@ def _identify_cells(
         if cell.text.strip() and not was_dropped:
             found.added[previous].append(cell)
     return found
+
+
+def _without_notice(cells: list[StudentCell]) -> Iterator[StudentCell]:
+    """An earlier notice goes. If the student has written in it, it becomes a cell of their own."""
+    for cell in cells:
+        if cell.cell_id != NOTICE:
+            yield cell
+        elif not _NOTICE_TEXT.fullmatch(cell.text.strip()):
+            yield replace(cell, cell_id="")
 
 
 def _labelled(cells: list[StudentCell], handed_out: dict[str, set[str]]) -> list[StudentCell]:

@@ -101,6 +101,13 @@ class _FolderUpdate:
         target, given = self._folder / place, self._record.files.get(name)
         if (current := _contents(target)) == content:
             return False
+        if current is None and place.suffix == ".ipynb" and _new_copy(target).exists():
+            # They have deleted a damaged file. A blank one in its place would hide their work.
+            self._notes.append(
+                f"Your {place.as_posix()} is missing, so {_new_copy(place).as_posix()} is kept up "
+                f"to date instead. You may rename it to {place.name}."
+            )
+            return self._update_file(_new_copy(place), content, name)
         theirs = _parse(target, current)
         if theirs and edition_in(theirs.metadata) > edition_in(json.loads(content)["metadata"]):
             self._notes.append(

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from shardlab import cli
-from shardlab.student import lab, material, record, workspace
+from shardlab.student import lab, material, merging, record, workspace
 
 LESSON, ASSIGNMENT = "lessons/01.ipynb", "assignments/01/01.ipynb"
 OUTPUT = {"output_type": "stream", "name": "stdout", "text": "42"}
@@ -118,6 +118,30 @@ def test_a_correction_is_merged_around_the_students_work_after_a_backup(course, 
     assert len(list(work.glob(f"backups/*/{ASSIGNMENT}"))) == 2
 
 
+@pytest.mark.parametrize("form", ["{notice}\n\nmy notes", "{notice}\n> my notes", "my notes"])
+def test_what_a_student_writes_in_the_notice_of_a_merge_survives_the_next(course, work, form):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    start(work)
+    written = form.format(notice=texts(work / ASSIGNMENT)[0])
+    edit(work / ASSIGNMENT, **{merging.NOTICE: {"source": written}})
+    for correction in "cd":
+        edit(course / "release/01/01.ipynb", check={"source": correction})
+        start(work)
+        assert texts(work / ASSIGNMENT)[1:] == [written, "## Task", "mine", correction]
+
+
+def test_a_note_in_the_notices_list_is_backed_up_even_if_it_is_the_only_work(course, work):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    start(work)
+    written = texts(work / ASSIGNMENT)[0] + "\n> - my notes"
+    edit(work / ASSIGNMENT, answer={"source": "stub"}, **{merging.NOTICE: {"source": written}})
+    edit(course / "release/01/01.ipynb", check={"source": "c"})
+    start(work)
+    assert any(written in texts(backup) for backup in work.glob(f"backups/*/{ASSIGNMENT}"))
+
+
 def test_an_edit_stays_unless_that_cell_is_corrected_and_then_follows_it_as_text(course, work):
     edit(work / LESSON, guess={"source": "sent = 9"}, run={"source": "go('```')"})
     edit(course / "course/01.ipynb", title={"source": "# Uno"})
@@ -168,11 +192,16 @@ def test_a_file_that_cannot_be_merged_is_kept_and_the_new_one_is_put_beside_it(c
     assert texts(work / "lessons/01.new.ipynb")[-1] == "go(2)"
 
 
-def test_work_in_the_copy_beside_a_damaged_file_is_merged_with_later_corrections(course, work):
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_work_in_the_copy_beside_a_damaged_file_is_merged_with_later_corrections(
+    course, work, is_deleted
+):
     beside = work / "assignments/01/01.new.ipynb"
     (work / ASSIGNMENT).write_text('{"cells": [')
     start(work)
     edit(beside, answer={"source": "mine"})
+    if is_deleted:
+        (work / ASSIGNMENT).unlink()
     edit(course / "release/01/01.ipynb", check={"source": "b"})
     start(work)
     assert texts(beside)[1:] == ["## Task", "mine", "b"]
