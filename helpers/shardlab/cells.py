@@ -1,4 +1,4 @@
-"""Notebook cells as source files: their names, and their text for a rank's traceback."""
+"""The notebook that this process serves: its shell, and its cells as source files."""
 
 import linecache
 import re
@@ -12,6 +12,16 @@ def notebook_shell() -> Any:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     return shell if getattr(shell, "kernel", None) else None
+
+
+def show_markdown(markdown: str, plain: str) -> None:
+    """A notebook renders `markdown`. Anywhere else, `plain` is printed."""
+    if notebook_shell():
+        from IPython.display import display  # slow to import, and a notebook has it already
+
+        display({"text/plain": plain, "text/markdown": markdown}, raw=True)
+    else:
+        print(plain)
 
 
 def cell_sources() -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from shardlab.problems import lessons
 from shardlab.problems.problem import Kind, ProblemError
+from shardlab.student.material import full_name
 
 
 @functools.cache
@@ -22,17 +23,9 @@ def kinds_by_lesson() -> dict[str, list[Kind]]:
     return found
 
 
-def lesson_number(lesson: str) -> int:
-    return int(lesson.partition("-")[0])
-
-
 def lesson_named(name: str | int) -> str:
-    """`04-zero`, from that, `04`, `4` or `zero`."""
-    wanted = str(name).strip().lower().removesuffix(".ipynb")
-    for lesson in kinds_by_lesson():
-        number, _, title = lesson.partition("-")
-        if wanted in (lesson, number, number.lstrip("0"), title):
-            return lesson
+    if lesson := full_name(str(name), kinds_by_lesson()):
+        return lesson
     raise ProblemError(
         f"There are no problems for a lesson called {name!r}. "
         f"Choose from: {', '.join(kinds_by_lesson())}."

@@ -1,4 +1,7 @@
-"""The real models and GPUs that problems are about. Tests compare them with the planner's."""
+"""The real models and GPUs that problems are about. Tests compare them with the planner's.
+
+They are listed apart from the planner's, because a change here changes every quiz.
+"""
 
 from dataclasses import dataclass
 

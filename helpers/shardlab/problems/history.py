@@ -7,8 +7,7 @@ from pathlib import Path
 
 from shardlab.problems.bank import kinds_by_lesson
 from shardlab.problems.problem import Kind
-from shardlab.student.material import LESSONS
-from shardlab.student.notebook_cells import saved_predictions
+from shardlab.student.progress import saved_predictions
 from shardlab.student.record import work_folder_near
 
 LOG = ".shardlab-practice.jsonl"  # a line for each attempt: {"kind": its name, "right": a bool}
@@ -60,4 +59,4 @@ def next_kind(folder: Path, lesson: str | None, generator: random.Random) -> tup
 
 
 def _outcomes(folder: Path, lesson: str) -> set[str]:
-    return {outcome for _, outcome in saved_predictions(folder / LESSONS / f"{lesson}.ipynb")}
+    return {outcome for _, outcome in saved_predictions(folder, lesson)}

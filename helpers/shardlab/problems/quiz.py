@@ -21,7 +21,7 @@ from shardcore.notebooks.typed_values import (
     typed_in,
 )
 from shardlab.errors import ExplainedError
-from shardlab.problems.bank import kinds_by_lesson, lesson_number, spread_over
+from shardlab.problems.bank import kinds_by_lesson, spread_over
 from shardlab.problems.problem import Kind, ProblemError, WorkedProblem
 from shardlab.problems.showing import as_text, show
 
@@ -57,7 +57,7 @@ class Quiz(NamedTuple):
         pools = {
             lesson: kinds
             for lesson, kinds in kinds_by_lesson().items()
-            if lesson_number(lesson) in QUIZ_LESSONS[self.name]
+            if int(lesson.partition("-")[0]) in QUIZ_LESSONS[self.name]
         }
         return spread_over(pools, PROBLEMS, f"{self.term_key}/{self.name}")
 

@@ -4,7 +4,7 @@ import re
 import shutil
 import textwrap
 
-from shardlab.cells import notebook_shell
+from shardlab.cells import show_markdown
 
 WIDEST = 100
 
@@ -29,9 +29,4 @@ def as_text(markdown: str) -> str:
 
 
 def show(markdown: str) -> None:
-    if notebook_shell():
-        from IPython.display import display  # slow to import, and a notebook has it already
-
-        display({"text/plain": as_text(markdown), "text/markdown": markdown}, raw=True)
-    else:
-        print(as_text(markdown))
+    show_markdown(markdown, as_text(markdown))

@@ -1,9 +1,9 @@
-"""An assignment's exercises, each with the checks that a student can see."""
+"""An assignment's exercises, each with the checks that a student can see, and its locked code."""
 
 from dataclasses import dataclass, field
 
 from shardcore.notebooks.code import statements
-from shardcore.notebooks.template import Role, Template
+from shardcore.notebooks.template import Cell, Role, Template
 
 
 @dataclass
@@ -25,3 +25,7 @@ def exercises_in(release: Template) -> list[VisibleExercise]:
         elif found and statements(cell.released):  # a hidden test leaves only a comment
             found[-1].checks[cell.name] = cell.points or 0
     return found
+
+
+def locked_code(release: Template) -> list[Cell]:
+    return [cell for cell in release.having(Role.GIVEN, Role.TEST) if cell.is_code]

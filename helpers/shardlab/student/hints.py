@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from shardcore.errors import Held
-from shardlab.cells import notebook_shell
+from shardlab.cells import show_markdown
 from shardlab.errors import ExplainedError
 from shardlab.student.material import material_root
 
@@ -122,10 +122,4 @@ def hint(exercise: Any) -> None:
         "Run this again for the next hint." if number < len(hints) else "That was the last hint."
     )
     body = f"{shown.text}\n\n{ending}"
-    if notebook_shell():
-        from IPython.display import display  # slow to import, and a notebook has it already
-
-        formats = {"text/plain": f"{title}\n\n{body}", "text/markdown": f"**{title}**\n\n{body}"}
-        display(formats, raw=True)
-    else:
-        print(f"{title}\n\n{body}")
+    show_markdown(f"**{title}**\n\n{body}", f"{title}\n\n{body}")

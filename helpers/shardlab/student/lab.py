@@ -26,18 +26,16 @@ def machine_may_have_an_exchange() -> bool:
 
 def lab_environment(folder: Path, has_exchange: bool) -> dict[str, str]:
     """Write the settings into the work folder. Returns the variables that make Jupyter use them."""
-    pages, services = (
-        ["formgrader", "course-list", "create-assignment"],
-        ["formgrader", "course_list"],
-    )
+    hidden_pages = ["formgrader", "course-list", "create-assignment"]
+    stopped_services = ["formgrader", "course_list"]
     if not has_exchange:
-        pages += ["assignment-list", "menu"]
-        services += ["assignment_list"]
+        hidden_pages += ["assignment-list", "menu"]
+        stopped_services += ["assignment_list"]
     settings = folder / SETTINGS
-    switched_off = {f"nbgrader.server_extensions.{name}": False for name in services}
+    switched_off = {f"nbgrader.server_extensions.{name}": False for name in stopped_services}
     files = {
         "labconfig/page_config.json": {
-            "disabledExtensions": {f"@jupyter/nbgrader:{name}": True for name in pages}
+            "disabledExtensions": {f"@jupyter/nbgrader:{name}": True for name in hidden_pages}
         },
         # A link to the glossary would otherwise open its source in the editor.
         "labconfig/default_setting_overrides.json": {

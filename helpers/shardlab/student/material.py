@@ -1,5 +1,6 @@
 """The lessons and assignments as the course hands them out."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from shardlab.errors import ExplainedError
@@ -42,6 +43,16 @@ def notebooks(kind: str, exchange: Exchange | None = None) -> dict[str, Path]:
         for place, file in found.items()
         if place.parts[0] == kind and place.suffix == ".ipynb"
     }
+
+
+def full_name(name: str, known: Iterable[str]) -> str | None:
+    """`04-zero`, from that, `04`, `4` or `zero`. None if no lesson or assignment fits."""
+    wanted = name.strip().lower().removesuffix(".ipynb")
+    for each in known:
+        number, _, title = each.lower().partition("-")
+        if wanted and wanted in (each.lower(), number, number.lstrip("0"), title):
+            return each
+    return None
 
 
 def assignments_near(folder: Path) -> Path:

@@ -12,6 +12,7 @@ from shardcore.kernel.namespaces import SeparateNames
 from shardcore.notebooks.code import fingerprint
 from shardcore.notebooks.template import Cell, Role, Template, released_template
 from shardlab.cells import notebook_shell
+from shardlab.student.exercises import locked_code
 from shardlab.student.material import material_root
 
 # `nbgrader autograde` puts these back before it runs a test.
@@ -58,16 +59,12 @@ class _Listener:
         elif self._names is None and (release := _by_set_up().get(_key(text))):
             self._names = SeparateNames(self._shell, release.asked_names)
             self._names.adopt(text)
-            for cell in _locked_code(release):
+            for cell in locked_code(release):
                 self._locked[cell.name] = self._locked[_key(cell.released)] = cell
 
 
 def _key(text: str) -> str:
     return fingerprint(_HIDDEN.sub("", text))
-
-
-def _locked_code(release: Template) -> list[Cell]:
-    return [cell for cell in release.having(Role.GIVEN, Role.TEST) if cell.is_code]
 
 
 @functools.cache
@@ -77,7 +74,7 @@ def _by_set_up() -> dict[str, Template]:
     return {
         _key(set_up.released): release
         for release in releases
-        for set_up in _locked_code(release)[:1]
+        for set_up in locked_code(release)[:1]
         if release.has_separate_names
     }
 

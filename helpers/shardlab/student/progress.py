@@ -1,5 +1,8 @@
 """Which exercises a student has passed so far, read from the outputs saved in their notebooks."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from shardcore.errors import Held
@@ -9,7 +12,7 @@ from shardcore.notebooks.reading import read_notebook
 from shardcore.notebooks.template import released_template
 from shardlab.student.exercises import VisibleExercise, exercises_in
 from shardlab.student.material import ASSIGNMENTS, LESSONS, assignments_near, notebooks
-from shardlab.student.notebook_cells import saved_predictions
+from shardlab.student.notebook_cells import with_headings
 from shardlab.student.passes import definitions, pass_in, still_holds
 from shardlab.student.record import Record
 from shardlab.student.workspace import usable_copy
@@ -33,11 +36,21 @@ def progress(folder: str | Path = ".") -> Table:
         else:
             advice = "missing or renamed: run `shardlab start` for a new copy"
             rows.append([name, "?", "not fetched" if exchange else advice])
-    for name, lesson in notebooks(LESSONS).items():
-        predictions = saved_predictions(assignments.parent / LESSONS / lesson.name)
+    for name in notebooks(LESSONS):
+        predictions = saved_predictions(assignments.parent, name)
         if missed := {heading: None for heading, outcome in predictions if outcome == "missed"}:
             rows.append([f"lesson {name}", "", f"missed a prediction in: {'; '.join(missed)}"])
     return Table(["assignment", "passed", "exercises"], rows, align_left=(0, 2))
+
+
+def saved_predictions(folder: Path, lesson: str) -> Iterator[tuple[str, str]]:
+    """The heading above each prediction in a work folder's lesson, and what `compare` saved."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        saved = usable_copy(folder / LESSONS / f"{lesson}.ipynb")
+        for heading, cell in with_headings(json.loads(saved.read_bytes())["cells"]):
+            for output in cell.get("outputs", []):
+                if outcome := output.get("metadata", {}).get("shardlab", {}).get("prediction"):
+                    yield heading, outcome
 
 
 def _summary(release: Path, saved: Path) -> tuple[str, str]:
@@ -51,10 +64,9 @@ def _summary(release: Path, saved: Path) -> tuple[str, str]:
             by_state.setdefault(_state(each, matched, entries, saved.parent), []).append(each.name)
     except (Held, OSError, TypeError, AttributeError):  # the last two if an output is malformed
         return "?", "cannot be read: open it in JupyterLab and save it"
-    count = f"{len(by_state[PASSED])} of {sum(bool(each.scored_checks) for each in exercises)}"
-    if not any(
-        each.scored_checks for each in exercises
-    ):  # as in a quiz, where nothing can pass yet
+    if scored := sum(bool(each.scored_checks) for each in exercises):
+        count = f"{len(by_state[PASSED])} of {scored}"
+    else:  # as in a quiz, where nothing can pass yet
         count = f"{len(by_state.get('answered', []))} of {len(exercises)} answered"
     states = {state: names for state, names in by_state.items() if names}
     if set(states) == {"not started"}:

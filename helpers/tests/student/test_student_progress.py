@@ -136,8 +136,13 @@ def test_an_answer_that_its_visible_check_only_reads_is_answered_and_not_passed(
 
 
 @pytest.mark.parametrize(("guess", "is_listed"), [(1, True), (2, False), (..., False)])
-def test_a_missed_prediction_is_listed_by_its_section(work, guess, is_listed):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_missed_prediction_is_listed_by_its_section(work, guess, is_listed, is_damaged):
     lesson = work / "lessons/07-pipeline.ipynb"
+    if is_damaged:  # the student then works in the new copy beside it
+        lesson.write_text('{"cells": [')
+        workspace.fill(work)
+        lesson = work / "lessons/07-pipeline.new.ipynb"
     notebook = json.loads(lesson.read_bytes())
     _, metadata = compare(guess, 2)._repr_mimebundle_()
     [cell] = (cell for cell in notebook["cells"] if cell["id"] == "gpipe")

@@ -13,7 +13,8 @@ from shardcore.marks.score import Scored
 from shardcore.messages import Ending, Fault, Outcome
 from shardcore.notebooks.assemble import Rebuilt, assemble
 from shardcore.notebooks.code import imported_packages, same_text
-from shardcore.notebooks.template import Assignment, Role
+from shardcore.notebooks.matching import Match
+from shardcore.notebooks.template import Assignment, Cell, Role
 from shardcore.notebooks.work import HandedIn, Work, rebuild
 from shardcore.wording import some_of
 from shardlab.student.check import needs
@@ -25,7 +26,7 @@ from shardlab.student.check.right_file import (
     other_copies,
     usual_place,
 )
-from shardlab.student.exercises import VisibleExercise, exercises_in
+from shardlab.student.exercises import VisibleExercise, exercises_in, locked_code
 from shardlab.student.material import WorkspaceError
 
 MESSAGE_LINES = 12
@@ -141,14 +142,7 @@ def _warnings(saved: SavedWork, work: Work) -> Iterator[str]:
             f"file's version of these cells: {some_of(saved.newer)}. If your instructor has sent a "
             "newer version of the course, install it and run `shardlab start`."
         )
-    locked = [cell for cell in template.having(Role.GIVEN, Role.TEST) if cell.is_code]
-    copies = {cell.name: saved.matched.copies_of(cell.name) for cell in locked}
-    edited = [
-        cell.name
-        for cell in locked
-        if not copies[cell.name]
-        or not all(same_text(copy.text, cell.released) for copy in copies[cell.name])
-    ]
+    edited = [cell.name for cell in locked_code(template) if not _is_intact(cell, saved.matched)]
     if edited:
         yield (
             f"these locked cells are edited or missing: {some_of(edited)}. The grader and this "
@@ -165,6 +159,11 @@ def _warnings(saved: SavedWork, work: Work) -> Iterator[str]:
     known |= set(re.findall(r"%%writefile +(\w+)\.py", "\n".join(own)))
     if others := needs.other_packages(own, known):
         yield f"your code imports {some_of(others)}, which the grader may not have."
+
+
+def _is_intact(cell: Cell, matched: Match) -> bool:
+    copies = matched.copies_of(cell.name)
+    return bool(copies) and all(same_text(copy.text, cell.released) for copy in copies)
 
 
 def _list_exercises(notebook: Rebuilt, scored: Scored | None) -> list[str]:

@@ -20,6 +20,7 @@ from shardlab.student.material import (
     LESSONS,
     WorkspaceError,
     assignments_near,
+    full_name,
     notebooks,
 )
 from shardlab.student.record import RECORD, Record, edition_in, starting_version, work_folder_near
@@ -43,12 +44,9 @@ class SavedWork:
 
 
 def assignment_named(name: str) -> str:
-    """`04-zero`, from that, `04`, `4` or `zero`."""
     known = notebooks(ASSIGNMENTS, _record_near(Path()).exchange)
-    for each in known:
-        number, _, title = each.partition("-")
-        if name.lower().rstrip("/\\") in (each.lower(), number, number.lstrip("0"), title):
-            return each
+    if assignment := full_name(name, known):
+        return assignment
     raise WrongFile(
         f"{name} is neither a file nor an assignment. The assignments are: {', '.join(known)}."
     )
