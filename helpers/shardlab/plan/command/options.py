@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardlab.plan.command.frameworks import FRAMEWORKS
 from shardlab.plan.devices import GPUS
@@ -39,7 +39,8 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
         "The exit status is 0 for any answer, including that nothing fits, and 2 for bad input. "
         "With --export it is also 2 if the framework can run no layout."
     )
-    add, flag = parser.add_argument, {"action": "store_true"}
+    flag: dict[str, Any] = {"action": "store_true"}
+    add = parser.add_argument
     add("model", metavar="MODEL", help="a count (7B), a config.json or its folder, or a name")
     add("--gpus", type=int, required=True, metavar="N", help="the number of devices")
     add("--device", required=True, metavar="NAME", help=f"{', '.join(GPUS)}, or a size (24GiB)")
