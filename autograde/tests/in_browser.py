@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import sys
 import tempfile
@@ -38,9 +39,15 @@ def jupyter(command, cwd, scratch):
         try:
             wait_until(lambda: list(Path(runtime.name).glob("jpserver-*-open.html")))
             details = json.loads(next(Path(runtime.name).glob("jpserver-*.json")).read_text())
+            wait_until(lambda: is_listening(details["port"]))  # Jupyter writes its files first
             yield details["url"], details["token"]
         finally:
             server.terminate()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def visit(browser, url):
