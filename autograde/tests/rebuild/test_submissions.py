@@ -106,6 +106,8 @@ NEXT_WEEK = notebook(
 )
 USES_HELPER = "def double(x):\n    return helper(x)"
 HELPER = "def helper(x):\n    return 2 * x"
+STUB = "YOUR ANSWER HERE"
+NEXT_TO_IT = "why: this cell is blank, but the answer may be next to it"
 
 # Each takes `w`, which makes a solved notebook, and returns a notebook or a folder's files.
 AS_GOOD_AS_CLEAN = {
@@ -156,7 +158,13 @@ AS_GOOD_AS_CLEAN = {
     "answer-made-markdown": lambda w: edited(w(), "double", cell_type="markdown"),
     "prose-made-code": lambda w: edited(w(), "why", cell_type="code"),
     "prose-below-its-stub": lambda w: insert_after(
-        w(why="YOUR ANSWER HERE"), "why", dict(new_markdown_cell("It divides by zero."))
+        w(why=STUB), "why", dict(new_markdown_cell("It divides by zero."))
+    ),
+    "prose-below-its-emptied-stub": lambda w: insert_after(
+        w(why=" "), "why", dict(new_markdown_cell("It divides by zero."))
+    ),
+    "notes-above-a-written-answer": lambda w: insert_after(
+        w(), "ask-why", dict(new_markdown_cell("Ask about this."))
     ),
     "import-in-a-locked-cell": lambda w: w(
         setup="import operator", double="def double(x):\n    return operator.add(x, x)"
@@ -217,6 +225,22 @@ FLAGGED = {
     "blank-copy-of-an-answer-last": (
         lambda w: copied(w(), "double", find(w({}), "double")["source"]),
         (4, "the last of several copies"),
+    ),
+    "prose-above-its-stub": (
+        lambda w: insert_after(w(why=STUB), "ask-why", dict(new_markdown_cell(RIGHT["why"]))),
+        (FULL, NEXT_TO_IT),
+    ),
+    "prose-below-scratch-code": (
+        lambda w: insert_after(w(why=STUB), "why", "1", dict(new_markdown_cell(RIGHT["why"]))),
+        (FULL, NEXT_TO_IT),
+    ),
+    "prose-in-a-new-code-cell": (
+        lambda w: insert_after(w(why=STUB), "why", f"# {RIGHT['why']}"),
+        (FULL, NEXT_TO_IT),
+    ),
+    "prose-in-its-question": (
+        lambda w: w(why=STUB, **{"ask-why": f"Why does `mean([])` fail?\n\n{RIGHT['why']}"}),
+        (FULL, NEXT_TO_IT),
     ),
     "damaged-copy-beside-it": (
         lambda w: {"hw.ipynb": w(), "hw (1).ipynb": "{"},
@@ -305,6 +329,13 @@ def test_the_summary_lists_whoever_was_held_or_flagged(rows, shared_tiny):
     said = shared_tiny.must("grade", "hw").out
     listed = {line.split(":")[0].strip() for line in said.splitlines() if line.startswith("  ")}
     assert listed == {*HELD, *FLAGGED}
+
+
+def test_a_blank_written_answer_beside_scratch_code_gets_0_and_no_flag(course):
+    work = edited(course.work(why=STUB), "ask-why", source="Why does `mean([])` fail here?")
+    course.submit("ada", insert_after(work, "why", "print(1)"))
+    row = course.grade()["ada"]
+    assert (row["status"], float(row["score"])) == ("graded", FULL)
 
 
 def test_a_reworded_task_is_not_taken_for_the_written_answer_of_a_notebook_with_no_ids(course):

@@ -122,6 +122,10 @@ def assemble(match: Match) -> Rebuilt:
         copies = match.copies(index)
         if cell.role is Role.ANSWER and not cell.is_code:
             entries.append(_written_answer(cell, copies, added[index + 1]))
+            nearby = added[index] + added[index + 1]
+            has_prose_nearby = any(map(_is_prose, nearby)) or _question_was_added_to(match, index)
+            if entries[-1].is_untouched and has_prose_nearby:
+                flags.append(f"{cell.name}: this cell is blank, but the answer may be next to it")
         elif cell.role in (Role.ANSWER, Role.OPEN) and copies:
             # Every copy runs, as from top to bottom: the copies may be the halves of a split cell.
             *earlier, last = [each for each in copies if each.kind == "code"] or copies
@@ -218,12 +222,27 @@ def _added_cells(match: Match) -> defaultdict[int, list[StudentCell]]:
 def _written_answer(cell: Cell, copies: list[StudentCell], below: list[StudentCell]) -> Entry:
     """Every version, for the marker to see. If there is none, takes the prose out of `below`."""
     parts = [each for each in copies if not same_text(each.text, cell.released)]
-    if not parts:
+    if not any(part.text.strip() for part in parts):
         parts = list(itertools.takewhile(lambda each: each.kind != "code", below))
         del below[: len(parts)]
     text = "\n\n".join(dict.fromkeys(part.text for part in parts)) or cell.released
     attachments = {name: data for part in parts for name, data in part.attachments.items()}
     return Entry(cell.name, text, False, cell, attachments)
+
+
+def _is_prose(cell: StudentCell) -> bool:
+    """A new cell is a code cell by default, so prose may be in one, perhaps as comments."""
+    return cell.kind != "code" or not statements(cell.text)
+
+
+def _question_was_added_to(match: Match, answer_index: int) -> bool:
+    """Whether the prose above an answer has more text at its end. Some editors ignore its lock."""
+    index = answer_index - 1
+    if index < 0 or (question := match.template.cells[index]).is_code:
+        return False
+    asked = question.released.strip()
+    texts = (copy.text.strip() for copy in match.copies(index))
+    return question.role is Role.GIVEN and any(t.startswith(asked) and t != asked for t in texts)
 
 
 def _added_imports(cell: Cell, copies: list[StudentCell]) -> list[StudentCell]:
