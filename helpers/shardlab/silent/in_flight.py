@@ -102,7 +102,7 @@ class BusyBuffers:
         self._watched: dict[int, dict[int, weakref.ref[torch.Tensor]]] = {}  # by storage and id
         self._starting: dict[int, tuple[int, list[tuple[weakref.ref[torch.Tensor], bool]]]] = {}
         self._serials: weakref.WeakKeyDictionary[dist.Work, int] = weakref.WeakKeyDictionary()
-        self.used: Callable[..., None] = witness.harmless(self._used)
+        self.used: Callable[..., None] = witness.safe_hook(self._used)
 
     def __enter__(self) -> "BusyBuffers":
         _Watched.busy = self

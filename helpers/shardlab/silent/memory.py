@@ -14,7 +14,7 @@ from shardlab.torch_private import StorageWeakRef, storage_key
 from shardlab.torch_private.observing import local_of
 
 PLAIN = (torch.Tensor, nn.Parameter)
-GLIMPSE_BYTES = 64
+FIRST_BYTES = 64
 
 
 def is_readable(tensor: Any) -> bool:
@@ -58,9 +58,9 @@ def quick_checksum(tensor: torch.Tensor) -> int:
     return int(numpy.add.reduce(bits, axis=None, dtype=bits.dtype))
 
 
-def glimpse(storage: torch.UntypedStorage, span: range) -> bytes:
+def first_bytes(storage: torch.UntypedStorage, span: range) -> bytes:
     """The first few bytes of a span, which nearly any rewriting of the span changes."""
-    length = min(GLIMPSE_BYTES, len(span), storage.nbytes() - span.start)
+    length = min(FIRST_BYTES, len(span), storage.nbytes() - span.start)
     return ctypes.string_at(storage.data_ptr() + span.start, length) if length > 0 else b""
 
 
@@ -107,7 +107,7 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     return local.untyped_storage() if is_simple else None
 
 
-class Notes:
+class TensorNotes:
     """Something known about each of several tensors, filed under the tensor's `id`.
 
     A weak reference to a parameter would make `Module.to` fail, and a strong one would keep its

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from shardlab.silent.evidence import Finding, Place
-from shardlab.silent.memory import Notes
+from shardlab.silent.memory import TensorNotes
 from shardlab.silent.witness import Witness
 from shardlab.torch_private.observing import is_dtensor, registered_parameter
 
@@ -25,7 +25,7 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 class ReplacedParameters:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
-        self._replaced = Notes()
+        self._replaced = TensorNotes()
 
     def registering(self, module: nn.Module, name: str, new: nn.Parameter) -> None:
         self._replaced.drop(new)

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 
 from shardlab.calls.sites import is_library, is_plumbing
-from shardlab.silent.evidence import Finding, Place, Ranks, Statement
-from shardlab.silent.memory import checksum, glimpse, is_readable, span_of
+from shardlab.silent.evidence import Claim, Finding, Place, Ranks
+from shardlab.silent.memory import checksum, first_bytes, is_readable, span_of
 from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private.observing import local_of
 
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Replicated:
-    claims: list[Statement]
+    claims: list[Claim]
     storage: weakref.ref[torch.UntypedStorage]
     span: range
-    glimpse: bytes
+    first_bytes: bytes
 
 
 def ranks_along(tensor: DTensor, mesh_dim: int) -> Ranks:
@@ -47,7 +47,7 @@ class Pieces:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._alive: list[_Replicated] = []
-        self._claims: list[Statement] = []
+        self._claims: list[Claim] = []
 
     def made(self, tensor: DTensor) -> None:
         coordinate = tensor.device_mesh.get_coordinate()
@@ -60,7 +60,7 @@ class Pieces:
         groups = [ranks_along(tensor, dim) for dim in range(tensor.device_mesh.ndim)]
         for ranks in groups:
             if number := self._witness.sample(("shape", place, ranks)):
-                claim = Statement("shape", ranks, (place, number), tuple(tensor.shape), place)
+                claim = Claim("shape", ranks, (place, number), tuple(tensor.shape), place)
                 self._witness.send(claim)
         numbers = {r: self._witness.sample(("values", place, r)) for r in replica_groups(tensor)}
         # What `torch.empty` returns is a placeholder, whose values mean nothing yet.
@@ -68,12 +68,12 @@ class Pieces:
         if any(numbers.values()) and is_readable(local) and not is_placeholder:
             value, storage, span = checksum(local), local.untyped_storage(), span_of(local)
             claims = [
-                Statement("replicated tensor", ranks, (place, number), value, place)
+                Claim("replicated tensor", ranks, (place, number), value, place)
                 for ranks, number in numbers.items()
                 if number
             ]
             self._alive.append(
-                _Replicated(claims, weakref.ref(storage), span, glimpse(storage, span))
+                _Replicated(claims, weakref.ref(storage), span, first_bytes(storage, span))
             )
 
     def review(self) -> None:
@@ -82,7 +82,7 @@ class Pieces:
         for each in alive:
             if (storage := each.storage()) is None:
                 self._claims += each.claims
-            elif glimpse(storage, each.span) == each.glimpse:
+            elif first_bytes(storage, each.span) == each.first_bytes:
                 self._alive.append(each)
 
     def finish(self) -> None:

@@ -8,8 +8,8 @@ import torch
 
 from shardlab.calls.call import Call
 from shardlab.calls.sites import FUNCTIONAL
-from shardlab.silent.evidence import Ranks, Replication, Statement
-from shardlab.silent.memory import Notes, checksum, covers, is_readable, live_tensors, span_of
+from shardlab.silent.evidence import Claim, Ranks, Replication
+from shardlab.silent.memory import TensorNotes, checksum, covers, is_readable, live_tensors, span_of
 from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private import StorageWeakRef, storage_key
 
@@ -37,7 +37,7 @@ class Traffic:
         # The latest all-reduce of each span in each group, by storage.
         self._reductions: dict[int, dict[tuple[str, range], _Reduction]] = {}
         self._sweep_at = _FEWEST_TO_SWEEP
-        self._claims = Notes()  # by weight
+        self._claims = TensorNotes()  # by weight
 
     def issuing(self, call: Call, tensors: list[torch.Tensor]) -> None:
         if call.op == "all_reduce":
@@ -89,7 +89,7 @@ class Traffic:
                 self._witness.send(claim)
                 self._claims.drop(tensor)
             if place and _is_same_memory(tensor.grad, gradient) and is_readable(tensor):
-                claim = Statement("weight", reduction.ranks, reduction.key, checksum(tensor), place)
+                claim = Claim("weight", reduction.ranks, reduction.key, checksum(tensor), place)
                 self._claims.put(tensor, claim)
 
     def replications(self, gradient: torch.Tensor) -> list[Replication]:

@@ -11,16 +11,16 @@ from shardlab.silent.memory import storage_of
 from shardlab.torch_private.observing import is_given_to_backward, unobserved
 
 # Functions that read values, although they return no tensor.
-_EXPORTS = frozenset(
+_EXPORTS_VALUES = frozenset(
     {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__", "__reduce_ex__"}
     | {"__repr__", "__format__", "__bool__", "__int__", "__float__", "__index__", "__contains__"}
 )
-# Functions that need no values: of any argument, and of any but the first.
-_BLIND = frozenset(
+_READS_NO_VALUES = frozenset(
     {"__get__", "__set__", "requires_grad_", "detach_", "share_memory_", "set_", "as_strided_"}
     | {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "new", "grad"}
 )
-_BLIND_TO_OTHERS = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as"})
+# Of their other arguments, these take only the shape, dtype or device.
+_READS_ONLY_FIRST = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as"})
 _ASSIGNMENTS = frozenset(
     f"__{name}__"
     for name in "setitem iadd isub imul idiv itruediv ifloordiv imod ipow iand ior ixor".split()  # noqa: SIM905
@@ -45,12 +45,12 @@ def is_in_place(name: str) -> bool:
 def uses_in(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Iterator[Use]:
     if name == "__get__" and is_given_to_backward(args[0]):  # the reading itself happens in C++
         yield Use(args[0], writes=False)
-    if name in _BLIND or name.startswith("new_") or name.endswith("_like"):
+    if name in _READS_NO_VALUES or name.startswith("new_") or name.endswith("_like"):
         return
     first = tensors_in(args[0] if args else kwargs.get("input", kwargs.get("tensor")))
     outputs = tensors_in(kwargs.get("out"))
     others = [t for t in tensors_in(args[1:], list(kwargs.values())) if not _among(t, outputs)]
-    others = [] if name in _BLIND_TO_OTHERS else others
+    others = [] if name in _READS_ONLY_FIRST else others
     yield from (Use(tensor, writes=True) for tensor in outputs)
     picks = name in _INDEXING or name.startswith(_PICKING)
 
@@ -60,7 +60,7 @@ def uses_in(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Iterat
         yield from (Use(tensor, True, picks) for tensor in first)
     else:
         results = tensors_in(result)
-        if not results and name not in _EXPORTS:
+        if not results and name not in _EXPORTS_VALUES:
             return
         viewed = [storage_of(tensor) for tensor in results if not _among(tensor, outputs)]
         if any(storage_of(tensor) in viewed for tensor in first):

@@ -36,9 +36,9 @@ class _Calls(Listener):
             busy.issuing(call, arguments)
             pieces.review()
 
-        self._issuing = witness.harmless(issuing)
-        self._issued = witness.harmless(busy.issued)
-        self._waited = witness.harmless(busy.waited)
+        self._issuing = witness.safe_hook(issuing)
+        self._issued = witness.safe_hook(busy.issued)
+        self._waited = witness.safe_hook(busy.waited)
 
     def issuing(self, call: Call, tensors: list[torch.Tensor], arguments: dict[str, Any]) -> None:
         self._issuing(call, tensors, arguments)
@@ -54,7 +54,7 @@ class _Calls(Listener):
 def watching(send: Callable[[Evidence], None]) -> Iterator[None]:
     """`send` is given the evidence of each mistake that the block makes."""
     witness = Witness(send)
-    harmless = witness.harmless
+    safe_hook = witness.safe_hook
     busy, traffic, pieces = BusyBuffers(witness), Traffic(witness), Pieces(witness)
     replaced, samplers = ReplacedParameters(witness), Samplers(witness)
     weights = WeightWatch(witness, traffic)
@@ -76,14 +76,14 @@ def watching(send: Callable[[Evidence], None]) -> Iterator[None]:
             tap().listeners.insert(0, calls)  # first, so that others find plain tensors at a wait
             hooks.callback(tap().listeners.remove, calls)
             add(busy)
-            add(register_optimizer_step_pre_hook(harmless(stepping)))
-            add(register_optimizer_step_post_hook(harmless(stepped)))
-            add(register_module_parameter_registration_hook(harmless(replaced.registering)))
-            add(register_module_module_registration_hook(harmless(weights.wrapping)))
-            add(observing.wrapping_other_waits(harmless(busy.asked)))
+            add(register_optimizer_step_pre_hook(safe_hook(stepping)))
+            add(register_optimizer_step_post_hook(safe_hook(stepped)))
+            add(register_module_parameter_registration_hook(safe_hook(replaced.registering)))
+            add(register_module_module_registration_hook(safe_hook(weights.wrapping)))
+            add(observing.wrapping_other_waits(safe_hook(busy.asked)))
             add(observing.wrapping_samplers(samplers.follow))
-            add(observing.wrapping_from_local(harmless(pieces.made)))
-            add(observing.wrapping_fsdp_parameters(harmless(replaced.sharded)))
+            add(observing.wrapping_from_local(safe_hook(pieces.made)))
+            add(observing.wrapping_fsdp_parameters(safe_hook(replaced.sharded)))
         yield
         for finish in samplers.finish, pieces.finish, weights.finish:
-            harmless(finish)()
+            safe_hook(finish)()

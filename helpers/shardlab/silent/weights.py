@@ -13,10 +13,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from shardlab.silent.evidence import Model, Replication, Trained, WeightRecord
 from shardlab.silent.memory import (
-    Notes,
+    TensorNotes,
     bits_of,
     checksum,
-    glimpse,
+    first_bytes,
     is_readable,
     quick_checksum,
     span_of,
@@ -37,7 +37,7 @@ class _Followed:
     weight: WeightRecord
     model: Model
     is_probe: bool  # one trained weight of each model is enough to show an exchange
-    glimpse: bytes | None = None
+    first_bytes: bytes | None = None
     calls: int = 0
     bytes_moved: int = 0
 
@@ -47,10 +47,10 @@ class WeightWatch:
         self._witness, self._traffic = witness, traffic
         self._models: list[Model] = []
         self._all: list[_Followed] = []
-        self._wrapped = Notes()  # by DDP: a parameter's name and replication
+        self._wrapped = TensorNotes()  # by DDP: a parameter's name and replication
         self._numbers: Counter[Hashable] = Counter()
         # A new optimizer may take over a weight, and an averager may give it a new storage.
-        self._known = Notes()
+        self._known = TensorNotes()
         self._held: weakref.WeakKeyDictionary[torch.optim.Optimizer, dict[int, _Followed | None]]
         self._held = weakref.WeakKeyDictionary()
 
@@ -71,10 +71,10 @@ class WeightWatch:
                 held[id(parameter)] = self._known.get(parameter)
                 if not held[id(parameter)] and is_readable(local_of(parameter)):
                     model = model or self._new_model(optimizer)
-                    held[id(parameter)] = self._meet(parameter, model) if model else None
+                    held[id(parameter)] = self._start_following(parameter, model) if model else None
             followed = held[id(parameter)]
-            if followed and followed.glimpse and followed.calls != self._traffic.calls:
-                followed.weight.is_exchanged |= _glimpse(parameter) != followed.glimpse
+            if followed and followed.first_bytes and followed.calls != self._traffic.calls:
+                followed.weight.is_exchanged |= _first_bytes(parameter) != followed.first_bytes
 
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         held, traffic, models = self._held.get(optimizer, {}), self._traffic, {}
@@ -82,7 +82,7 @@ class WeightWatch:
             if followed := held.get(id(parameter)):
                 local = local_of(parameter)
                 followed.weight.end = quick_checksum(local) if is_readable(local) else None
-                followed.glimpse = _glimpse(parameter) if followed.is_probe else None
+                followed.first_bytes = _first_bytes(parameter) if followed.is_probe else None
                 followed.calls, followed.bytes_moved = traffic.calls, traffic.bytes_moved
                 models[id(followed.model)] = followed.model
         for model in models.values():
@@ -100,7 +100,7 @@ class WeightWatch:
         self._models.append(Model(place, settings, dict(self._traffic.all_reduced)))
         return self._models[-1]
 
-    def _meet(self, parameter: torch.Tensor, model: Model) -> _Followed | None:
+    def _start_following(self, parameter: torch.Tensor, model: Model) -> _Followed | None:
         local = local_of(parameter)
         gradient = parameter.grad if parameter.is_leaf else None
         gradient = None if gradient is None else local_of(gradient)
@@ -141,6 +141,6 @@ class WeightWatch:
             self._witness.send(Trained(tuple(self._models)))
 
 
-def _glimpse(parameter: torch.Tensor) -> bytes | None:
+def _first_bytes(parameter: torch.Tensor) -> bytes | None:
     local = local_of(parameter)
-    return glimpse(local.untyped_storage(), span_of(local)) if is_readable(local) else None
+    return first_bytes(local.untyped_storage(), span_of(local)) if is_readable(local) else None

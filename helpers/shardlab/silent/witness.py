@@ -66,7 +66,7 @@ class Witness:
         count = self._counts[key]
         return count if count <= ALWAYS_SAMPLED or count.bit_count() == 1 else None
 
-    def harmless(self, observe: Callable[..., None]) -> Callable[..., None]:
+    def safe_hook(self, observe: Callable[..., None]) -> Callable[..., None]:
         """A hook that `torch.compile` finds empty, and whose own faults cannot end the run."""
 
         @functools.wraps(observe)

@@ -20,7 +20,7 @@ from shardlab.ranks.protocol import (
     Report,
     Returned,
 )
-from shardlab.silent.evidence import Finding, Statement, Trained
+from shardlab.silent.evidence import Claim, Finding, Trained
 from shardlab.silent.verdict import Verdict
 
 
@@ -55,7 +55,7 @@ class LaunchState:
             case Received():
                 if call := self._from_anyone.pop((rank, report.serial), None):
                     self._pair(dataclasses.replace(call, peer=report.source))
-            case Finding() | Statement() | Trained():
+            case Finding() | Claim() | Trained():
                 self.verdict.add(rank, report)
             case Prompting():
                 self.prompts[rank] = report.text
@@ -93,14 +93,17 @@ class LaunchState:
         calls = [meeting.calls[rank] for meeting in self._open[rank].values()]
         return calls + [call for call in self._from_anyone.values() if call.rank == rank]
 
+    def mismatched_ranks(self) -> set[int]:
+        return {rank for meeting in self.mismatches for rank in meeting.calls}
+
     def finished_ranks(self) -> list[int]:
         """The ranks whose function has returned or raised, with none of their calls unanswered."""
-        at_odds = {rank for meeting in self.mismatches for rank in meeting.calls}
+        candidates = self.ready - self.mismatched_ranks()
         return [
             rank
             for rank, end in sorted(self.outcomes.items())
             if isinstance(end, Raised) or (isinstance(end, Returned) and not end.unwaited)
-            if rank in self.ready and rank not in at_odds and not self.open_calls(rank)
+            if rank in candidates and not self.open_calls(rank)
         ]
 
     def meeting(self, call: Call) -> Meeting | None:
@@ -125,12 +128,12 @@ class LaunchState:
         stuck = {rank for rank in self.ranks if self.awaited(rank)}
         while True:
             lost = stuck | set(self.outcomes)
-            still = {r for r in stuck if all(self._hopeless(c, lost) for c in self.awaited(r))}
+            still = {r for r in stuck if all(self._cannot_end(c, lost) for c in self.awaited(r))}
             if still == stuck:
                 return stuck
             stuck = still
 
-    def _hopeless(self, call: Call, lost: set[int]) -> bool:
+    def _cannot_end(self, call: Call, lost: set[int]) -> bool:
         """Whether `call` can never finish if the ranks in `lost` make no more calls."""
         if (call.rank, call.serial) in self._from_anyone:
             return lost >= set(call.ranks) and not self._senders(call)
