@@ -38,7 +38,7 @@ class Match:
             return any(labels) or self.likeness >= 1 / 3
         if self.likeness >= 1 / 3:
             return bool(found) or self.likeness > 2 / 3
-        # Little that was handed out is left. That will do if little has taken its place.
+        # Most given cells are gone. Accept it if it has most answers and little unrelated prose.
         unrelated = sum(cell.kind != "code" for cell in self.cells) - self.likeness * len(names)
         return 2 * len(found) > len(answers) and unrelated <= len(answers)
 
@@ -110,12 +110,12 @@ def _place_edited(
         kind = wanted.node["cell_type"]
         free = [at for at in _gap(index, places) if places[at] is None and cells[at].kind == kind]
         ours = wanted.released.split()[:200]
-        likeness = {
+        ratios = {
             at: SequenceMatcher(None, ours, cells[at].text.split()[:200]).ratio()
             for at in free[:50]
         }
-        best = max(likeness, key=likeness.__getitem__, default=None)
-        if best is not None and likeness[best] >= least_likeness:
+        best = max(ratios, key=ratios.__getitem__, default=None)
+        if best is not None and ratios[best] >= least_likeness:
             places[best] = index
 
 

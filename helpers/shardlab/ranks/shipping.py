@@ -64,7 +64,7 @@ def submodules_named(code: types.CodeType, used: Iterable[Any]) -> list[types.Mo
     return [sys.modules[name] for name in names[given:]]
 
 
-# Its own way reads the names of all of torch's thousands of modules, for each function.
+# cloudpickle's own search reads the names of torch's thousands of modules, for each function.
 vars(cloudpickle.cloudpickle)["_find_imported_submodules"] = submodules_named
 
 
@@ -149,12 +149,6 @@ class _Pickler(cloudpickle.Pickler):
             return importlib.import_module, (name,)
         return super().reducer_override(value)
 
-    @classmethod
-    def pack(cls, value: Any, most_bytes: float = math.inf) -> bytes:
-        buffer = _Bounded(most_bytes)
-        cls(buffer).dump(value)
-        return buffer.getvalue()
-
 
 class WorkPickler(_Pickler):
     def __init__(self, file: io.BytesIO, rank: int) -> None:
@@ -169,23 +163,19 @@ class WorkPickler(_Pickler):
         return super().reducer_override(value)
 
 
-def _payloads(work: Any, world_size: int) -> list[bytes]:
-    payloads = []
-    for rank in range(world_size):
-        pickler = WorkPickler(buffer := io.BytesIO(), rank)
-        pickler.dump(work)
-        payloads.append(buffer.getvalue())
-        if not pickler.differs_by_rank:
-            return payloads * world_size
-    return payloads
-
-
 def pack_work(fn: Callable[..., Any], args: tuple[Any, ...], world_size: int) -> list[bytes]:
     """What to send to each rank."""
     module = sys.modules.get(getattr(fn, "__module__", None) or "")
     if module and module.__name__ != "__main__" and not _importable(module.__name__):
         cloudpickle.register_pickle_by_value(module)
-    return _payloads((fn, args), world_size)
+    payloads = []
+    for rank in range(world_size):
+        pickler = WorkPickler(buffer := io.BytesIO(), rank)
+        pickler.dump((fn, args))
+        payloads.append(buffer.getvalue())
+        if not pickler.differs_by_rank:
+            return payloads * world_size
+    return payloads
 
 
 def unpack_work(payload: bytes) -> tuple[Callable[..., Any], tuple[Any, ...]]:
@@ -224,7 +214,8 @@ def pack_result(
     value: Any, most_bytes: float = math.inf, pickler: type[ResultPickler] = ResultPickler
 ) -> bytes:
     try:
-        return pickler.pack(value, most_bytes)
+        pickler(buffer := _Bounded(most_bytes)).dump(value)
+        return buffer.getvalue()
     except MemoryError:
         raise
     except Exception as error:

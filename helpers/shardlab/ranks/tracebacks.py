@@ -1,21 +1,18 @@
 """Formats a rank's exception with the user's own lines, and without the plumbing between them."""
 
-import os
 import traceback
-from pathlib import Path
 from types import FrameType
 
 from shardlab.ranks.protocol import Raised
 
 _MOST_CHARACTERS = 8_000
-_SHARDLAB = str(Path(__file__).parent.parent) + os.sep
 
 
 def is_ours(filename: str) -> bool:
     """Whether a file is plumbing or shardlab's, as is all that calls the user's first frame."""
-    from shardlab.calls.sites import is_plumbing  # needs torch, which a rank imports late
+    from shardlab.calls import sites  # needs torch, which a rank imports late
 
-    return is_plumbing(filename) or filename.startswith(_SHARDLAB)
+    return sites.is_plumbing(filename) or sites.is_shardlab(filename)
 
 
 def users_frames(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -2,6 +2,7 @@
 
 import re
 
+from shardcore.wording import paragraphs
 from shardlab.errors import LaunchError, RankError
 from shardlab.formatting import name_ranks
 from shardlab.ranks.protocol import Raised
@@ -50,7 +51,7 @@ def failure(
         alike = [rank for rank, outcome in state.outcomes.items() if outcome == raised]
         heading = f"{name_ranks(alike).capitalize()} exited with status {raised.status}."
         message = "\n  ".join(filter(None, [heading, raised.traceback]))
-        return raised.status, _paragraphs(
+        return raised.status, paragraphs(
             message, _advice_if_left_at_gpu_check(state, sources, device)
         )
     message = f"{type(error).__name__}: {error}"
@@ -59,22 +60,22 @@ def failure(
     if not isinstance(raised, Raised):
         return 1, message
     if _NO_RULE_FOR_ATTENTION.search(raised.traceback):
-        return 1, _paragraphs(message, _ATTENTION)
+        return 1, paragraphs(message, _ATTENTION)
     if "FSDP needs a non-CPU accelerator" in raised.message:
-        return 1, _paragraphs(message, _FSDP1)
+        return 1, paragraphs(message, _FSDP1)
     if device == "cpu":
         changes = gpu_lines.find_changes(sources, first=state.left_at)
         failed_at_one = bool(changes) and changes[0].is_at(state.left_at)
         if failed_at_one or _NEEDS_A_GPU.search(raised.message):
-            return 1, _paragraphs(message, gpu_lines.advice(changes))
-    return 1, _paragraphs(message, _advice_if_left_at_gpu_check(state, sources, device))
+            return 1, paragraphs(message, gpu_lines.advice(changes))
+    return 1, paragraphs(message, _advice_if_left_at_gpu_check(state, sources, device))
 
 
 def notes(state: ScriptState, sources: list[Source], device: str) -> str:
     """For a run in which every rank succeeded."""
     if device != "cpu":
         return ""
-    return _paragraphs(
+    return paragraphs(
         state.message_order.note(), _advice_if_left_at_gpu_check(state, sources, device)
     )
 
@@ -84,7 +85,3 @@ def _advice_if_left_at_gpu_check(state: ScriptState, sources: list[Source], devi
     if device != "cpu" or state.joins.total() or not state.left_at:
         return ""
     return gpu_lines.advice_after_leaving(sources, state.left_at)
-
-
-def _paragraphs(*paragraphs: str) -> str:
-    return "\n\n".join(filter(None, paragraphs))

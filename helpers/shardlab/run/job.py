@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
+from shardcore.wording import paragraphs
 from shardlab.errors import LaunchError, MachineError
 from shardlab.ranks.capacity import check_room
 from shardlab.ranks.environment import IN_RANK, PRELOAD_ONLY, UNDER_RUN
@@ -78,16 +79,15 @@ def run_job(
         if isinstance(error, BrokenPipeError):  # as after `| head`, which needs no message
             raise error
         raise LaunchError(f"The script's output could not be written: {error}.")
-    message = "\n\n".join(filter(None, [*state.verdict.warnings(), ending.message]))
+    message = paragraphs(*state.verdict.warnings(), ending.message)
     # The readings of a script that failed before its first step would only be noise.
     tables = state.steps.tables() if ending.status != 1 or state.steps.has_steps else ""
     return JobEnd(ending.status, message, tables)
 
 
 def _check_room(ranks: int, device: str) -> None:
-    method = start_method(device)
     try:
-        check_room(ranks, method)
+        check_room(ranks, start_method(device))
     except LaunchError as error:
         raise LaunchError(str(error).replace("world_size=", "--ranks ")) from None
 

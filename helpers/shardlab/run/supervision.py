@@ -54,8 +54,8 @@ class ScriptState(LaunchState):
 
     def can_go_on(self) -> set[int]:
         """The ranks that may still get to the end of their script and of its exit handlers."""
-        at_odds = {rank for meeting in self.mismatches for rank in meeting.calls}
-        return set(self.ranks) - self.done - self.stuck() - at_odds - set(self.prompts)
+        blocked = self.stuck() | self.mismatched_ranks() | set(self.prompts)
+        return set(self.ranks) - self.done - blocked
 
 
 class ScriptSupervisor(Supervisor):

@@ -5,6 +5,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Iterable
 
+from shardcore.wording import capitalized, paragraphs
 from shardlab.calls.call import Call
 from shardlab.cells import name_cells
 from shardlab.errors import DeadlockError, LaunchError, MismatchError, RankError, RankLostError
@@ -15,7 +16,7 @@ from shardlab.ranks.protocol import Exited, Raised, Returned
 
 _LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|gloo/transport")
 _OUT_OF_MEMORY = re.compile(r"MemoryError|can't allocate memory|not enough memory|bad_alloc")
-_SMALLER = "All the ranks share this machine's memory. Use a smaller model or fewer ranks."
+_USE_LESS_MEMORY = "All the ranks share this machine's memory. Use a smaller model or fewer ranks."
 _SEE_PRINTS = "The last lines that this rank printed may say why it ended."
 _RUN_AGAIN = "Run the cell again. If that fails too, run `shardlab doctor` in a terminal."
 _WINDOWS_CRASH = 0xC0000000  # the first exit status that stands for an error of the system's
@@ -39,7 +40,7 @@ def diagnose(launch: LaunchState) -> LaunchError | None:
         or _died(launch)
         or _raised(launch, secondary=True)
         or _deadlock(launch)
-        or _loose_ends(launch)
+        or _unfinished_calls(launch)
     )
 
 
@@ -50,31 +51,25 @@ def timed_out(launch: LaunchState, timeout: float, watch: bool) -> LaunchError:
     if not watch:
         advice += " If the ranks are waiting for each other, `watch=True` will say why."
     heading = f"The ranks timed out after {timeout:g} s."
-    return LaunchError(_compose(heading, _doings(launch, launch.ranks), advice))
+    return LaunchError(paragraphs(heading, _activities(launch, launch.ranks), advice))
 
 
 def stopped(launch: LaunchState) -> KeyboardInterrupt:
     """It stays a plain KeyboardInterrupt, which a notebook shows without our traceback."""
-    error = KeyboardInterrupt(_compose("The ranks were stopped.", _doings(launch, launch.ranks)))
+    error = KeyboardInterrupt(
+        paragraphs("The ranks were stopped.", _activities(launch, launch.ranks))
+    )
     lines = f"KeyboardInterrupt: {error}".splitlines()
     vars(error)["_render_traceback_"] = lambda: lines
     return error
 
 
-def _compose(heading: str, *paragraphs: str) -> str:
-    return "\n\n".join([heading, *filter(None, paragraphs)])
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
-
-
-def _by_rank(doings: dict[int, str]) -> str:
+def _by_rank(activities: dict[int, str]) -> str:
     """One entry for each thing that was being done, with all the ranks that were doing it."""
     groups = defaultdict(list)
-    for rank, doing in sorted(doings.items()):
-        groups[doing].append(rank)
-    return "\n".join(f"  {name_ranks(ranks)}: {doing}" for doing, ranks in groups.items())
+    for rank, activity in sorted(activities.items()):
+        groups[activity].append(rank)
+    return "\n".join(f"  {name_ranks(ranks)}: {text}" for text, ranks in groups.items())
 
 
 def _quote(call: Call) -> str:
@@ -86,7 +81,7 @@ def _quote(call: Call) -> str:
     return "\n      ".join(lines)
 
 
-def _doing(launch: LaunchState, rank: int) -> str:
+def _activity(launch: LaunchState, rank: int) -> str:
     outcome, site = launch.outcomes.get(rank), launch.statuses[rank].site
     if outcome:
         return "already returned" if isinstance(outcome, Returned) else "failed"
@@ -100,8 +95,8 @@ def _doing(launch: LaunchState, rank: int) -> str:
     return text
 
 
-def _doings(launch: LaunchState, ranks: Iterable[int]) -> str:
-    return _by_rank({launch.numbers[rank]: _doing(launch, rank) for rank in ranks})
+def _activities(launch: LaunchState, ranks: Iterable[int]) -> str:
+    return _by_rank({launch.numbers[rank]: _activity(launch, rank) for rank in ranks})
 
 
 def _mismatch(launch: LaunchState) -> MismatchError | None:
@@ -111,12 +106,12 @@ def _mismatch(launch: LaunchState) -> MismatchError | None:
     meeting = min(launch.mismatches, key=lambda m: min((c.serial, r) for r, c in m.calls.items()))
     calls = [meeting.calls[rank] for rank in sorted(meeting.calls)]
     found = next(filter(None, (disagreement(meeting, call) for call in calls)))
-    heading = _capital(f"{name_ranks(meeting.calls)} {found.what}")
+    heading = capitalized(f"{name_ranks(meeting.calls)} {found.what}")
     if not calls[0].is_message and calls[0].op != "new_group":
         heading += f" (collective number {meeting.number + 1} of their group)"
-    doings = {rank: _doing(launch, rank) for rank in launch.ranks if rank in meeting.missing}
-    doings |= {call.rank: _quote(call) for call in calls}
-    return MismatchError(_compose(f"{heading}.", _by_rank(doings), found.cause))
+    activities = {rank: _activity(launch, rank) for rank in launch.ranks if rank in meeting.missing}
+    activities |= {call.rank: _quote(call) for call in calls}
+    return MismatchError(paragraphs(f"{heading}.", _by_rank(activities), found.cause))
 
 
 def _raised(launch: LaunchState, secondary: bool) -> RankError | None:
@@ -134,15 +129,15 @@ def _raised(launch: LaunchState, secondary: bool) -> RankError | None:
     heading = f"{who} raised {error.error_type}"
     hint = next((hint for sign, hint in _HINTS.items() if sign in error.message), "")
     if _OUT_OF_MEMORY.search(f"{error.error_type} {error.message}"):
-        heading, hint = f"{who} ran out of memory", _SMALLER
+        heading, hint = f"{who} ran out of memory", _USE_LESS_MEMORY
     others = {
         launch.numbers[other]: f"raised {raised.error_type}: {raised.message.partition(chr(10))[0]}"
         for other, raised in errors.items()
         if other not in alike
     }
-    others |= {other: _doing(launch, other) for other in launch.stuck()}
+    others |= {other: _activity(launch, other) for other in launch.stuck()}
     meanwhile = f"Meanwhile:\n{_by_rank(others)}" if others else ""
-    message = _compose(f"{_capital(heading)}.", name_cells(error.traceback), hint, meanwhile)
+    message = paragraphs(f"{capitalized(heading)}.", name_cells(error.traceback), hint, meanwhile)
     kind = RankError if rank in launch.ready else RankLostError
     return kind(message, launch.numbers[rank], error.error_type, error.message)
 
@@ -154,7 +149,9 @@ def _died(launch: LaunchState) -> RankError | None:
     # Gloo may abort a rank whose peer has died, so an abort is the last suspect.
     rank = min(ends, key=lambda rank: (ends[rank].code in _ABORTED, rank))
     code, site = ends[rank].code, launch.statuses[rank].site
+    kind = RankError if rank in launch.ready else RankLostError
     if code is None:
+        kind = RankLostError
         how, cause = "was lost, because the rank server that started it has ended", _RUN_AGAIN
     elif code >= _WINDOWS_CRASH:
         how, cause = f"crashed with status 0x{code:X}", _SEE_PRINTS
@@ -162,28 +159,29 @@ def _died(launch: LaunchState) -> RankError | None:
         how = f"exited with status {code} before it returned"
         cause = "Something ended the process, such as `os._exit`. Return from the function instead."
     elif -code == getattr(signal, "SIGKILL", None):
-        how = "was killed (SIGKILL)"
-        cause = f"The usual cause is that the operating system ran out of memory. {_SMALLER}"
+        kind, how = RankLostError, "was killed (SIGKILL)"
+        cause = (
+            f"The usual cause is that the operating system ran out of memory. {_USE_LESS_MEMORY}"
+        )
     else:
         names = {number.value: number.name for number in signal.Signals}
         how = f"was killed by {names.get(-code, f'signal {-code}')}"
         cause = _SEE_PRINTS
     seen = f"  last seen at {site}" if site else ""
-    from_outside = code is None or -code == getattr(signal, "SIGKILL", None)
-    kind = RankLostError if from_outside or rank not in launch.ready else RankError
     number = launch.numbers[rank]
-    return kind(_compose(f"Rank {number} {how}.", seen, cause), number)
+    return kind(paragraphs(f"Rank {number} {how}.", seen, cause), number)
 
 
 def _deadlock(launch: LaunchState) -> DeadlockError | None:
     stuck = launch.stuck()
     if not stuck:
         return None
-    heading, cause = _deadlock_story(launch, [launch.awaited(rank)[0] for rank in sorted(stuck)])
-    return DeadlockError(_compose(_capital(heading), _doings(launch, launch.ranks), cause))
+    heading, cause = _explain_deadlock(launch, [launch.awaited(rank)[0] for rank in sorted(stuck)])
+    return DeadlockError(paragraphs(capitalized(heading), _activities(launch, launch.ranks), cause))
 
 
-def _deadlock_story(launch: LaunchState, calls: list[Call]) -> tuple[str, str]:
+def _explain_deadlock(launch: LaunchState, calls: list[Call]) -> tuple[str, str]:
+    """The message's heading, and its advice."""
     who = name_ranks(call.rank for call in calls)
     are = {1: "is", 2: "are both"}.get(len(calls), "are all")
     if any(call.op == "new_group" for call in calls):
@@ -192,9 +190,9 @@ def _deadlock_story(launch: LaunchState, calls: list[Call]) -> tuple[str, str]:
             "Every rank must call `new_group` for every group, in the same order.",
         )
     for call in calls:
-        for other in (
-            launch.open_calls(call.peer) if call.is_message and call.peer is not None else []
-        ):
+        if not call.is_message or call.peer is None:
+            continue
+        for other in launch.open_calls(call.peer):
             facing = other.is_message and other.op != call.op and other.peer in (call.rank, None)
             if facing and (other.tag, other.group) != (call.tag, call.group):
                 return (
@@ -233,15 +231,15 @@ def _deadlock_story(launch: LaunchState, calls: list[Call]) -> tuple[str, str]:
     )
 
 
-def _loose_ends(launch: LaunchState) -> MismatchError | None:
+def _unfinished_calls(launch: LaunchState) -> MismatchError | None:
     """Mistakes that happened not to block anyone."""
     ends = {rank: end for rank, end in launch.outcomes.items() if isinstance(end, Returned)}
     if len(ends) < len(launch.ranks):
         return None
     if unwaited := {rank: _quote(end.unwaited[0]) for rank, end in ends.items() if end.unwaited}:
         return MismatchError(
-            _compose(
-                _capital(f"{name_ranks(unwaited)} started a message and never waited for it."),
+            paragraphs(
+                capitalized(f"{name_ranks(unwaited)} started a message and never waited for it."),
                 _by_rank(unwaited),
                 "Keep the handle that `isend` or `irecv` returns, and call `.wait()` on it. Gloo "
                 "cancels a message whose handle is dropped, and the other side may then hang.",
@@ -249,8 +247,8 @@ def _loose_ends(launch: LaunchState) -> MismatchError | None:
         )
     if unanswered := {r: _quote(calls[0]) for r in ends if (calls := launch.open_calls(r))}:
         return MismatchError(
-            _compose(
-                _capital(f"{name_ranks(unanswered)} made a call that other ranks never made."),
+            paragraphs(
+                capitalized(f"{name_ranks(unanswered)} made a call that other ranks never made."),
                 _by_rank({rank: unanswered.get(rank, "returned") for rank in ends}),
                 "Every rank of a group must make each of its collectives, including those with "
                 "`async_op=True`. Look for a call under `if rank == ...`, or an early `return`.",

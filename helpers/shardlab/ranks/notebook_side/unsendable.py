@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from shardcore.wording import capitalized
 from shardlab.errors import LaunchError
 from shardlab.ranks.shipping import WorkPickler
 
@@ -197,10 +198,9 @@ def _explanation(fn: Any, culprit: _Part | None, reason: str) -> LaunchError:
         elif isinstance(value, types.ModuleType):
             kind = f"It is the module `{value.__name__}`, and "
             advice = "Save the module as a file beside the notebook, so that a rank can import it."
-    why = kind + reason
+    why = kind + reason.rstrip(".")
     return LaunchError(
-        f"{where[0].upper()}{where[1:]} cannot be sent to the ranks. "
-        f"{why[0].upper()}{why[1:].rstrip('.')}.\n\n"
+        f"{capitalized(where)} cannot be sent to the ranks. {capitalized(why)}.\n\n"
         "Each rank gets a copy of the function, its arguments and the variables that it uses. "
         + advice
     )
