@@ -1,7 +1,6 @@
 """The questions that a person marks, each with its task, model answer and marking guide."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardcore.notebooks.template import Assignment, Cell, Role, Template
@@ -52,11 +51,10 @@ def written_questions(assignment: Assignment) -> list[WrittenQuestion]:
 
 def _question(template: Template, index: int) -> WrittenQuestion:
     cells, cell = template.cells, template.cells[index]
-    start = _start_of_task(cells, index)
+    section = template.section(index)
+    start = section.start
     coding = [i for i in range(start) if cells[i].role is Role.ANSWER and cells[i].is_code]
-    earlier = _start_of_task(cells, coding[-1]) if coding else 0
-    following = range(index + 1, len(cells))
-    end = next((i for i in following if _is_graded(cells[i]) or _is_title(cells[i])), len(cells))
+    earlier = template.section(coding[-1]).start if coding else 0
     task = [each.released for each in cells[start:index] if not each.is_code]
     if cell.role is Role.TASK:
         task.append(cell.released)
@@ -69,26 +67,9 @@ def _question(template: Template, index: int) -> WrittenQuestion:
         task="\n\n".join(task),
         model_answer=model_answer,
         guide=guide.strip(),
-        own_cells=tuple(each.name for each in cells[start:end]),
+        own_cells=tuple(cells[at].name for at in section),
         earlier_cells=tuple(each.name for each in cells[earlier:start]),
     )
-
-
-def _start_of_task(cells: Sequence[Cell], index: int) -> int:
-    """An exercise starts at the nearest heading above it, or else after the last graded cell."""
-    while index and not _is_graded(cells[index - 1]):
-        index -= 1
-        if _is_title(cells[index]):
-            break
-    return index
-
-
-def _is_graded(cell: Cell) -> bool:
-    return cell.role in (Role.ANSWER, Role.TEST, Role.TASK)
-
-
-def _is_title(cell: Cell) -> bool:
-    return not cell.is_code and cell.released.lstrip().startswith("#")
 
 
 def _split_solution(cell: Cell) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from tiny_course import (
     solution,
     source_notebook,
     write_tree,
+    zipped,
 )
 
 pytestmark = pytest.mark.notebooks
@@ -102,6 +103,37 @@ def test_a_module_that_was_renamed_on_the_way_is_still_imported(tiny, name):
     work = tiny.work(double="from units import TWO\ndouble = lambda x: TWO * x")
     files = {"ada_1_5_hw-1.ipynb": work, f"ada_1_6_{name}": "TWO = 2"}
     assert outcome(tiny.grade(tiny.download(files))["ada_1"]) == ("graded", FULL)
+
+
+def test_an_editable_file_in_the_wrong_place_is_used_or_named_in_a_flag(tiny):
+    tiny.configure("c.Autograde.exclude_overwriting = {'hw': ['units.py']}")
+    stub, right, wrong = "TWO = None", "TWO = 2", "TWO = 3"
+    write_tree(tiny.root, {"source/hw/units.py": stub, "source/hw/given/units.py": "ONE = 1"})
+    work = tiny.work(double="from units import TWO\ndouble = lambda x: TWO * x")
+    cases = {  # the files, with the notebook in a/; the score; and the flag
+        "above": ({"units.py": right}, FULL, "so units.py was used"),
+        "below": ({"a/src/units.py": right}, FULL, "so a/src/units.py was used"),
+        "renamed": ({"b/Units (1).py": right}, FULL, "so b/Units (1).py was used"),
+        "two": ({"b/units.py": right, "c/units.py": wrong}, 4, "b/units.py, c/units.py"),
+        "beside-stub": ({"a/units.py": stub, "units.py": right}, 4, "the version in units.py"),
+        "zipped": ({"files.zip": zipped({"units.py": right})}, 4, "units.py was not handed in"),
+        "namesake": ({"a/given/units.py": "ONE = 1"}, 4, "units.py was not handed in"),
+        "old-copy": ({"a/units.py": right, "old/units.py": wrong}, FULL, ""),
+        "wrong": ({"a/units.py": wrong, "handout/units.py": stub}, 4, ""),
+        "unedited": ({"a/units.py": stub}, 4, ""),
+    }
+    for student, (files, _, _) in cases.items():
+        tiny.submit(student, {"a/hw.ipynb": work, **files})
+    rows = tiny.grade()
+    for student, (_, score, flag) in cases.items():
+        assert outcome(rows[student]) == ("flagged" if flag else "graded", score), student
+        assert flag in rows[student]["note"], student
+
+
+def test_a_file_that_is_opened_from_outside_the_notebooks_folder_is_named_in_a_flag(tiny):
+    work = tiny.work(double="two = int(open('../two.txt').read())\ndouble = lambda x: two * x")
+    tiny.submit("ada", {"a/hw.ipynb": work, "two.txt": "2"})
+    assert "it opens ../two.txt, which the grader does not have" in tiny.grade()["ada"]["note"]
 
 
 def test_a_notebook_of_tasks_alone_is_left_to_mark_unless_it_is_untouched(course):

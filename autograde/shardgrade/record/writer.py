@@ -12,9 +12,13 @@ from pathlib import Path
 
 from nbgrader import api
 
+from shardcore.errors import Held
 from shardcore.files import write_files
 from shardcore.marks.score import Scored
-from shardcore.notebooks.template import Assignment, Role
+from shardcore.notebooks.assemble import Entry, assemble
+from shardcore.notebooks.matching import match
+from shardcore.notebooks.reading import read_notebook
+from shardcore.notebooks.template import Assignment, Role, Template
 from shardcore.notebooks.work import Work
 from shardgrade.course import Course
 from shardgrade.intake.submission import TIMESTAMP
@@ -107,6 +111,9 @@ class ResultWriter:
 
     def _enter(self, claim: Claim, fingerprint: str, work: Work, scored: Sequence[Scored]) -> None:
         folder, before = self._folder(claim.student), self.receipt(claim.student) or Receipt()
+        # Stored first, because the notebooks that they come from are about to be replaced.
+        before = replace(before, answer_digests=self._completed_digests(folder, before))
+        self._write_receipt(claim.student, answer_digests=before.answer_digests)
         files = {f"{each.notebook.template.name}.ipynb": notebook.render(each) for each in scored}
         files |= {k: v for k, v in work.files.items() if re.fullmatch(sanitize.IMAGE_FILE, k)}
         files |= {TIMESTAMP: f"{claim.time} UTC".encode()} if claim.time else {}
@@ -155,6 +162,22 @@ class ResultWriter:
             earlier_hand_marks=hand_marks,
         )
 
+    def _completed_digests(self, folder: Path, receipt: Receipt) -> dict[str, str]:
+        """Earlier releases left the cells beside a written answer out of its digest.
+
+        Those cells are in the stored notebook, so a mark for the same text can stay finished.
+        """
+        digests = dict(receipt.answer_digests)
+        for template in self._assignment.templates:
+            keys = {
+                c.name: f"{template.name}/{c.name}" for c in template.cells if c.is_written_answer
+            }
+            old = {name: k for name, k in keys.items() if k in digests and "+" not in digests[k]}
+            beside = _stored_beside_answers(folder, template) if old else {}
+            for name, key in old.items():
+                digests[key] += _digest_of_added(beside.get(name, []))
+        return digests
+
     def _folder(self, student: str) -> Path:
         return self._course.folder("autograded", self._assignment.name, student)
 
@@ -186,7 +209,26 @@ def _digests_of_marked_text(scored: Scored) -> dict[str, str]:
             digests[entry.name] = text_digest(answer)
         elif entry.cell and entry.cell.role is Role.TASK:
             digests[entry.name] = text_digest(" ".join(e.text for e in entries if e.is_students))
+    for name, added in scored.notebook.beside_answers.items():
+        digests[name] += _digest_of_added(added)
     return digests
+
+
+def _digest_of_added(entries: Sequence[Entry]) -> str:
+    return "+" + text_digest(" ".join(entry.text for entry in entries))
+
+
+def _stored_beside_answers(folder: Path, template: Template) -> dict[str, list[Entry]]:
+    path = folder / f"{template.name}.ipynb"
+    try:
+        cells = read_notebook(path.name, path.read_bytes()).cells
+    except (OSError, Held):
+        return {}
+    typed = [
+        replace(cell, text=notebook.typed_text({"metadata": cell.metadata, "source": cell.text}))
+        for cell in cells
+    ]
+    return assemble(match(template, typed)).beside_answers
 
 
 def _key(scored: Scored, cell: str) -> str:

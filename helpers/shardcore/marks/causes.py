@@ -12,7 +12,8 @@ _CAUSES = {
     r"No module named '([\w.]+)'": "it imports {}, which the grader does not have",
     r"cannot import name '(\w+)'": "it imports {}, which the grader's version does not have",
     r"magic (?:function )?`(%+\w+)` not found": "it uses {}, which the grader does not have",
-    r"No such file or directory: '(\w[^':]{0,99})'": "it opens {}, which the grader does not have",
+    r"No such file or directory: '((?:\.\.?/){0,9}\w[^':]{0,99})'": "it opens {}, which the "
+    "grader does not have",
     r"`([^`\n]{1,99})`.{0,300} cannot be sent to the ranks": "it uses {}, which cannot be sent "
     "to the ranks, so the answer was not tested",
     r"^(\w+) = .{0,300} cannot be read as an amount": "{} could not be read as one amount, and "

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardcore.messages import Step
@@ -47,6 +47,11 @@ class Entry:
         return self.is_code and not (self.cell and self.cell.is_skipped)
 
     @property
+    def is_prose(self) -> bool:
+        """A new cell is a code cell by default, so prose may be in one, perhaps as comments."""
+        return not self.is_code or not statements(self.text)
+
+    @property
     def is_untouched(self) -> bool:
         if self.cell is None:
             return False
@@ -78,6 +83,22 @@ class Rebuilt:
         """Where the student's work is: in the answers, or anywhere if there are none."""
         return self.answers or [entry for entry in self.entries if entry.is_students]
 
+    @property
+    def beside_answers(self) -> dict[str, list[Entry]]:
+        """The cells added in each written answer's section, which a marker reads as part of it."""
+        cells, index = self.template.cells, -1
+        below = defaultdict(list)
+        for entry in self.entries:
+            if entry.cell:
+                index += 1
+            else:
+                below[index].append(entry)
+        return {
+            cell.name: [entry for at in self.template.section(index) for entry in below[at]]
+            for index, cell in enumerate(cells)
+            if cell.is_written_answer
+        }
+
     def as_handed_out(self) -> bytes:
         """With the student's text and without hidden tests, for a cell that reads a notebook."""
         cells = [
@@ -107,6 +128,7 @@ def blank(template: Template) -> Rebuilt:
 
 def assemble(match: Match) -> Rebuilt:
     added = _added_cells(match)
+    typed = _typed_into_questions(match)
     names = (f"added-{number}" for number in itertools.count(1))
     entries: list[Entry] = []
     flags = [OTHER_KEY] if has_other_key(match) else []
@@ -118,14 +140,13 @@ def assemble(match: Match) -> Rebuilt:
             )
 
     for index, cell in enumerate(match.template.cells):
-        add(added[index])
+        # Cells just above such an answer go below it, into the section that the marker reads.
+        is_bare = _is_blank_with_no_question(match, index)
+        add([] if is_bare else added[index])
         copies = match.copies(index)
         if cell.role is Role.ANSWER and not cell.is_code:
             entries.append(_written_answer(cell, copies, added[index + 1]))
-            nearby = added[index] + added[index + 1]
-            has_prose_nearby = any(map(_is_prose, nearby)) or _question_was_added_to(match, index)
-            if entries[-1].is_untouched and has_prose_nearby:
-                flags.append(f"{cell.name}: this cell is blank, but the answer may be next to it")
+            add(added[index] if is_bare else [])
         elif cell.role in (Role.ANSWER, Role.OPEN) and copies:
             # Every copy runs, as from top to bottom: the copies may be the halves of a split cell.
             *earlier, last = [each for each in copies if each.kind == "code"] or copies
@@ -140,11 +161,28 @@ def assemble(match: Match) -> Rebuilt:
         else:
             entries.append(Entry(cell.name, cell.node["source"], cell.is_code, cell))
             add(_added_imports(cell, copies))
+            add(typed.get(index, []))
         if cell.role is Role.ANSWER and not copies and entries[-1].is_untouched:
             flags.append(f"{cell.name}: the cell for this answer was not found")
     add(added[len(match.template.cells)])
     left_out = (*_left_out(match, entries), *_misplaced_answers(entries))
-    return Rebuilt(match.template, tuple(entries), tuple(flags), left_out=left_out)
+    rebuilt = Rebuilt(match.template, tuple(entries), left_out=left_out)
+    return replace(rebuilt, flags=(*flags, *_prose_beside_blank_answers(rebuilt)))
+
+
+def _written_sections(template: Template) -> Iterator[tuple[int, range]]:
+    """Each written answer's index, and its section."""
+    for index, cell in enumerate(template.cells):
+        if cell.is_written_answer:
+            yield index, template.section(index)
+
+
+def _prose_beside_blank_answers(rebuilt: Rebuilt) -> Iterator[str]:
+    beside = rebuilt.beside_answers
+    for answer in rebuilt.answers:
+        is_blank = answer.is_untouched and not answer.is_code
+        if is_blank and any(each.is_prose for each in beside[answer.name]):
+            yield f"{answer.name}: this cell is blank, but the answer may be next to it"
 
 
 def _left_out(match: Match, entries: list[Entry]) -> Iterator[str]:
@@ -198,19 +236,25 @@ def _misplaced_answers(entries: list[Entry]) -> Iterator[str]:
 def _added_cells(match: Match) -> defaultdict[int, list[StudentCell]]:
     """The student's own cells, by the index of the template's cell that they run before.
 
-    Each stays below the cell that it followed, and above every answer that it preceded.
+    Each stays below the cell that it followed, and above every answer that it preceded. Prose below
+    a written answer stays in that answer's section, whatever cells were moved or deleted.
     """
     template = match.template.cells
     answers = {i for i, cell in enumerate(template) if cell.role is Role.ANSWER}
     last_copies = {at: position for position, at in enumerate(match.places) if at in answers}
     restored = {i for i, cell in enumerate(template) if cell.role is not Role.TEST}
     restored -= set(match.places)
+    sections = _written_sections(match.template)
+    written = {at for index, section in sections for at in range(index, section.stop)}
     added = defaultdict(list)
     slot = floor = 0
+    previous = -1
     for position, (cell, place) in enumerate(zip(match.cells, match.places, strict=True)):
         if place is not None:
             floor = max(floor, place + 1) if place in answers else floor
-            slot = max(floor, place + 1)
+            slot, previous = max(floor, place + 1), place
+        elif cell.text.strip() and cell.kind != "code" and previous in written:
+            added[previous + 1].append(cell)
         elif cell.text.strip():
             while slot in restored:  # a deleted set-up cell comes back above the student's code
                 slot += 1
@@ -230,19 +274,47 @@ def _written_answer(cell: Cell, copies: list[StudentCell], below: list[StudentCe
     return Entry(cell.name, text, False, cell, attachments)
 
 
-def _is_prose(cell: StudentCell) -> bool:
-    """A new cell is a code cell by default, so prose may be in one, perhaps as comments."""
-    return cell.kind != "code" or not statements(cell.text)
+def _is_blank(match: Match, index: int) -> bool:
+    stub = match.template.cells[index].released
+    return all(not each.text.strip() or same_text(each.text, stub) for each in match.copies(index))
 
 
-def _question_was_added_to(match: Match, answer_index: int) -> bool:
-    """Whether the prose above an answer has more text at its end. Some editors ignore its lock."""
-    index = answer_index - 1
-    if index < 0 or (question := match.template.cells[index]).is_code:
-        return False
-    asked = question.released.strip()
-    texts = (copy.text.strip() for copy in match.copies(index))
-    return question.role is Role.GIVEN and any(t.startswith(asked) and t != asked for t in texts)
+def _is_blank_with_no_question(match: Match, index: int) -> bool:
+    """Whether this is a blank answer in prose, directly below a coding exercise."""
+    cell, above = match.template.cells[index], match.template.cells[index - 1]
+    is_below_code = index > 0 and above.is_graded and above.is_code and not above.is_written_answer
+    return is_below_code and cell.is_written_answer and not cell.is_code and _is_blank(match, index)
+
+
+def _typed_into_questions(match: Match) -> dict[int, list[StudentCell]]:
+    """What the student added to each written question or its hints, by that cell's index.
+
+    Extra text may also be what the instructor has since cut. A locked cell's checksum tells the two
+    apart. Without one, the text is kept only if the answer is blank.
+    """
+    typed = {}
+    for answer, section in _written_sections(match.template):
+        for index in section:
+            cell = match.template.cells[index]
+            if cell.is_code or cell.role is not Role.GIVEN:
+                continue
+            for copy in match.copies(index):
+                has_checksum = "checksum" in copy.grading
+                is_theirs = not copy.is_as_released if has_checksum else _is_blank(match, answer)
+                if is_theirs and (text := _inserted(cell.released, copy.text)):
+                    typed[index] = [StudentCell("markdown", text, attachments=copy.attachments)]
+    return typed
+
+
+def _inserted(original: str, edited: str) -> str:
+    """The text between the original's lines, or nothing unless all of those lines are there."""
+    found, rest = [], edited
+    for line in filter(None, map(str.strip, original.splitlines())):
+        before, kept, rest = rest.partition(line)
+        if not kept:
+            return ""
+        found.append(before)
+    return "\n\n".join(filter(None, map(str.strip, [*found, rest])))
 
 
 def _added_imports(cell: Cell, copies: list[StudentCell]) -> list[StudentCell]:

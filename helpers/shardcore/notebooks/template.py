@@ -37,6 +37,19 @@ class Cell:
         return "skip-execution" in self.node["metadata"].get("tags", ())
 
     @property
+    def is_graded(self) -> bool:
+        return self.role in (Role.ANSWER, Role.TEST, Role.TASK)
+
+    @property
+    def is_heading(self) -> bool:
+        return not self.is_code and self.released.lstrip().startswith("#")
+
+    @property
+    def is_written_answer(self) -> bool:
+        """Prose, or code that a person marks."""
+        return self.role is Role.ANSWER and (not self.is_code or self.points is not None)
+
+    @property
     def points(self) -> float | None:
         marks = grading(self.node)
         return float(marks["points"]) if marks.get("grade") or marks.get("task") else None
@@ -53,6 +66,21 @@ class Template:
 
     def having(self, *roles: Role) -> list[Cell]:
         return [cell for cell in self.cells if cell.role in roles]
+
+    def section(self, index: int) -> range:
+        """The indices of an exercise's cells: its question, the cell at `index`, and any hints.
+
+        It starts at the nearest heading above, or else after the last graded cell. It ends before
+        the next heading or graded cell.
+        """
+        cells, start, stop = self.cells, index, index + 1
+        while start and not cells[start - 1].is_graded:
+            start -= 1
+            if cells[start].is_heading:
+                break
+        while stop < len(cells) and not (cells[stop].is_graded or cells[stop].is_heading):
+            stop += 1
+        return range(start, stop)
 
     @property
     def has_separate_names(self) -> bool:

@@ -1,6 +1,7 @@
 """From a student's files to the notebooks and files that will be graded."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
@@ -92,7 +93,9 @@ def rebuild(assignment: Assignment, contents: HandedIn) -> Work:
         raise Held("; ".join(damaged))  # the damaged file may be the one with the work in it
 
     others = {name: data for name, data in contents.files.items() if name not in notebooks}
-    files, file_flags = _files(assignment, others, PurePosixPath(next(iter(chosen))).parent)
+    home = PurePosixPath(next(iter(chosen))).parent
+    files, file_flags = _files(assignment, others, home)
+    unused = tuple(_unused_edits(assignment, others, files))
     flags = [*damaged, *file_flags, *(f"{each.name}.ipynb was not handed in" for each in missing)]
     for rebuilt in chosen.values():
         flags += [*rebuilt.flags, *tampering.signs(rebuilt)]
@@ -100,7 +103,8 @@ def rebuild(assignment: Assignment, contents: HandedIn) -> Work:
     is_blank = not has_cells and not any(map(is_attempted, chosen.values()))
     if is_blank and all(files.get(k) == assignment.files.get(k) for k in assignment.editable):
         flags.append(UNTOUCHED)
-    ordered = (by_template.get(each.name) or blank(each) for each in assignment.templates)
+    ordered = [by_template.get(each.name) or blank(each) for each in assignment.templates]
+    ordered = [replace(each, left_out=(*each.left_out, *unused)) for each in ordered]
     return Work(tuple(ordered), files, _trusts(assignment), tuple(flags))
 
 
@@ -126,7 +130,9 @@ def _choose(versions: dict[str, Rebuilt]) -> tuple[str, Rebuilt]:
 
 
 def answer_texts(rebuilt: Rebuilt) -> tuple[tuple[str, ...], ...]:
-    texts = ("" if entry.is_untouched else entry.text for entry in rebuilt.work)
+    texts = ["" if entry.is_untouched else entry.text for entry in rebuilt.work]
+    for added in rebuilt.beside_answers.values():
+        texts.append("\n".join(entry.text for entry in added if entry.is_prose))
     return tuple(tuple(filter(None, map(str.rstrip, text.splitlines()))) for text in texts)
 
 
@@ -147,22 +153,66 @@ def _files(
     ours = {_module(PurePosixPath(name)) for name in files if name.endswith(".py")}
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
     shadows = set()
+    misplaced = set(assignment.editable)
     for name, data in (_original_names(submitted) | submitted).items():
         if not PurePosixPath(name).is_relative_to(home):
             continue
         path = PurePosixPath(name).relative_to(home)
         if str(path) in assignment.editable:
             files[str(path)] = data
+            misplaced.discard(str(path))
         elif str(path) in folders or any(str(each) in files for each in (path, *path.parents)):
             continue
         elif _is_module(path) and (_module(path) in ours or packages.is_importable(_module(path))):
             shadows.add(path.parts[0])
         elif len(name.encode()) <= 255:
             files[str(path)] = data
-    return files, [
+    flags = [
         f"{name} was ignored, because it would replace a module of the same name"
         for name in sorted(shadows)
     ]
+    for wanted in sorted(misplaced):
+        versions = _edited_versions(assignment, submitted, wanted)
+        if len(versions) == 1:
+            [(files[wanted], name)] = versions.items()
+            flags.append(f"{home / wanted} was not handed in, so {name} was used in its place")
+    return files, flags
+
+
+def _edited_versions(
+    assignment: Assignment, submitted: dict[str, bytes], editable: str
+) -> dict[bytes, str]:
+    """A name for each version of an editable file that differs from the instructor's."""
+    original = assignment.files.get(editable)
+    names = _namesakes(assignment, submitted, editable)
+    return {submitted[name]: name for name in names if submitted[name] != original}
+
+
+def _namesakes(assignment: Assignment, submitted: dict[str, bytes], editable: str) -> list[str]:
+    """The files with its name, in any folder, but for those that are another of the course's."""
+
+    def title(name: str) -> str:
+        return file_names.before_renaming(PurePosixPath(name).name).casefold()
+
+    ours = assignment.files.keys() | assignment.editable
+
+    def known_as(name: str) -> str:
+        endings = (each for each in ours if f"/{name}".endswith(f"/{each}"))
+        return max(endings, key=len, default=editable)
+
+    return [n for n in submitted if title(n) == title(editable) and known_as(n) == editable]
+
+
+def _unused_edits(
+    assignment: Assignment, submitted: dict[str, bytes], used: dict[str, bytes]
+) -> Iterator[str]:
+    """Why an editable file that is graded may not be the one that the student meant."""
+    for wanted in sorted(assignment.editable):
+        versions = _edited_versions(assignment, submitted, wanted)
+        if ignored := [name for data, name in versions.items() if data != used.get(wanted)]:
+            yield f"{wanted}: the grader did not use the version in {some_of(ignored)}"
+        elif not _namesakes(assignment, submitted, wanted):
+            yield f"{wanted} was not handed in"
 
 
 def _original_names(submitted: dict[str, bytes]) -> dict[str, bytes]:

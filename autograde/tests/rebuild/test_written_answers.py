@@ -1,0 +1,153 @@
+"""A written answer that is not all in its cell: what the marker reads, and what a mark is for."""
+
+import json
+
+import pytest
+from marked_class import answers, give, in_gradebook, open_desk
+from nbformat.v4 import new_markdown_cell
+from tiny_course import FULL, RIGHT, cell, insert_after, source_notebook
+
+STUB, FIRST, MORE = "YOUR ANSWER HERE", RIGHT["why"], "And len<values> is 0."
+QUESTION, HINT = "## Why\n\nWhy does `mean([])` fail?\nBe brief.", "Hint: try it."
+NEXT_TO_IT = "why: this cell is blank, but the answer may be next to it"
+REWRITTEN = "why: the answer changed after it was marked by hand"
+
+
+def write_source(course, question=QUESTION, locked=True):
+    """As in this course, a hint and then a heading follow the answer."""
+    source = source_notebook()
+    source.cells[-2] = cell("ask-why", question, new_markdown_cell, locked=locked)
+    source.cells += [
+        cell("hint", HINT, new_markdown_cell, locked=True),
+        cell("end", "## The end", new_markdown_cell, locked=True),
+    ]
+    course.write_source(source)
+
+
+@pytest.fixture
+def course(course):
+    write_source(course)
+    return course
+
+
+def with_prose(work, after, text=MORE):
+    return insert_after(work, after, dict(new_markdown_cell(text)))
+
+
+def without(work, *names):
+    return work | {"cells": [each for each in work["cells"] if each["id"] not in names]}
+
+
+def read_by_the_marker(course):
+    with open_desk(course) as desk:
+        return {student: each["text"] for student, each in answers(desk).items()}
+
+
+def mark(course, *students):
+    with open_desk(course) as desk:
+        for student in students:
+            give(desk, student, score=1.5, comment="Good.")
+
+
+def test_the_marker_reads_the_rest_of_an_answer_wherever_it_is_in_its_section(course):
+    handed_in = {
+        "below": with_prose(course.work(), "why"),
+        "below-the-hint": with_prose(course.work(), "hint"),
+        "in-the-hint": course.work(hint=f"{HINT}\n\n{MORE}"),
+        "later-cells-deleted": without(with_prose(course.work(), "why"), "hint", "end"),
+    }
+    for student, work in handed_in.items():
+        course.submit(student, work)
+    assert {row["status"] for row in course.grade().values()} == {"graded"}
+    assert read_by_the_marker(course) == dict.fromkeys(handed_in, f"{FIRST}\n\n{MORE}")
+
+
+def test_the_marker_reads_the_text_that_a_flag_on_a_blank_answer_points_to(course):
+    handed_in = {
+        "above": with_prose(course.work(why=STUB), "ask-why"),
+        "below-the-hint": with_prose(course.work(why=STUB), "hint"),
+        "in-a-code-cell": insert_after(course.work(why=STUB), "why", MORE),
+        "after-the-question": course.work(why=STUB, **{"ask-why": f"{QUESTION} {MORE}"}),
+        "inside-the-question": course.work(
+            why="", **{"ask-why": QUESTION.replace("?\n", f"?\n{MORE}\n")}
+        ),
+    }
+    for student, work in handed_in.items():
+        course.submit(student, work)
+    rows, read = course.grade(), read_by_the_marker(course)
+    for student in handed_in:
+        assert NEXT_TO_IT in rows[student]["note"] and read[student].startswith(MORE), student
+
+
+def test_prose_between_a_test_and_a_blank_answer_is_flagged_and_shown(course):
+    course.write_source(without(source_notebook(), "ask-why"))
+    course.submit("ada", with_prose(course.work(why=STUB), "mean-partial"))
+    assert NEXT_TO_IT in course.grade()["ada"]["note"]
+    assert read_by_the_marker(course) == {"ada": MORE}
+
+
+def test_a_blank_answer_with_no_prose_of_the_students_in_its_section_is_not_flagged(course):
+    handed_in = {
+        "untouched": course.work({}),
+        "skipped": course.work(why=STUB),
+        "scratch-code": insert_after(course.work(why=STUB), "why", "%time mean([1])", ""),
+        "notes-on-the-last-exercise": with_prose(course.work(why=STUB), "mean-partial"),
+        "notes-at-the-end": with_prose(course.work(why=STUB), "end"),
+    }
+    for student, work in handed_in.items():
+        course.submit(student, work)
+    for question in QUESTION, QUESTION.removesuffix("\nBe brief."):
+        write_source(course, question)
+        assert not [row for row in course.grade().values() if NEXT_TO_IT in row["note"]]
+
+
+def test_cutting_text_from_an_unlocked_question_changes_no_answer(course):
+    write_source(course, locked=False)
+    course.submit("ada", course.work())
+    course.grade()
+    mark(course, "ada")
+    write_source(course, QUESTION.removesuffix("\nBe brief."), locked=False)
+    assert course.grade("--force")["ada"]["status"] == "graded"
+    assert read_by_the_marker(course) == {"ada": FIRST}
+
+
+def test_two_copies_that_differ_only_in_the_rest_of_an_answer_are_held(course):
+    copies = {f"{text}.ipynb": with_prose(course.work(), "why", text) for text in ("Old", "New")}
+    course.submit("ada", copies)
+    assert "different answers" in course.grade()["ada"]["note"]
+
+
+def as_an_earlier_release_stored_it(course):
+    """Its digests covered only the answer's own cell."""
+    for path in course.root.glob("autograded/*/hw/shardgrade.json"):
+        receipt = json.loads(path.read_bytes())
+        digests = {key: each.partition("+")[0] for key, each in receipt["answer_digests"].items()}
+        path.write_text(json.dumps(receipt | {"answer_digests": digests}))
+
+
+@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
+def test_a_mark_is_kept_and_needs_checking_only_if_the_rest_of_its_answer_changes(
+    course, is_from_an_earlier_release
+):
+    continued, alone = with_prose(course.work(), "why"), course.work()
+    attempts = {
+        "same": (continued, continued),
+        "other-code": (continued, with_prose(course.work(double="double = (2).__mul__"), "why")),
+        "changed": (continued, with_prose(course.work(), "why", "Or not.")),
+        "added": (alone, continued),
+        "removed": (continued, alone),
+    }
+    for student, (first, _) in attempts.items():
+        course.submit(student, first)
+    course.grade()
+    mark(course, *attempts)
+    if is_from_an_earlier_release:
+        as_an_earlier_release_stored_it(course)
+    for student, (_, second) in attempts.items():
+        course.submit(student, second)
+    for _ in range(2):
+        rows = course.grade("--force")
+        stale = {student for student, row in rows.items() if REWRITTEN in row["note"]}
+        assert stale == {"changed", "added", "removed"}
+        assert {in_gradebook(course, student) for student in attempts} == {(1.5, "Good.")}
+        assert course.term()["same"]["hw"] == str(FULL + 1.5)
