@@ -77,10 +77,13 @@ def _apply(records: Records, claims: Claims) -> None:
     say_list(
         f"Held in {name}", (f"{r.student}: {r.held}" for r in results if r.receipt.is_doubtful)
     )
-    say_list(
-        f"Waiting for your decision in {name}",
-        (f"{r.student}: {each}" for r in results for each in r.receipt.attempt_objections),
-    )
+    waiting = []
+    for result in results:
+        receipt = result.receipt
+        waiting += [f"{result.student}: {each}" for each in receipt.attempt_objections]
+        if receipt.time_doubt in result.objections:
+            waiting.append(f"{result.student}: {receipt.time_doubt}")
+    say_list(f"Waiting for your decision in {name}", waiting)
     if any(each.held == PENDING for each in results):
         say(f"Some work must now be graded again. Run: {records.command('grade')}")
 

@@ -1,12 +1,14 @@
 """Splitting a download by sender. Its layout is decided once, for all the files in it."""
 
 import re
+import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
+from statistics import median_low
 
 from shardcore.errors import Held
 from shardcore.notebooks import file_names
@@ -15,6 +17,7 @@ from shardcore.text import decode
 from shardgrade.errors import ShardgradeError
 from shardgrade.intake.submission import Submission
 from shardgrade.intake.tree import (
+    CLUTTER,
     MAX_DEPTH,
     File,
     Folder,
@@ -23,7 +26,7 @@ from shardgrade.intake.tree import (
     open_zip,
     zip_folder,
 )
-from shardgrade.lms import SYSTEMS
+from shardgrade.lms import SYSTEMS, moodle
 from shardgrade.lms.interface import Clues, Upload
 from shardgrade.people.person import Person, Sender
 
@@ -54,7 +57,7 @@ class Titles:
 class Download:
     submissions: list[Submission]
     ignored: list[str]  # names that are nobody's
-    zipped_at: str = ""  # the latest date in the zip, or among files unpacked from Moodle's
+    zipped_at: str = ""  # the date inside the zip, or of the files unpacked from Moodle's
     saved_at: str = ""  # when the zip was saved or those files were unpacked, in UTC
 
 
@@ -81,10 +84,9 @@ def open_download(path: Path, titles: Titles) -> Iterator[Download]:
                     f"limits are {MAX_ZIP_FILES:,} files and {MAX_ZIP_BYTES / 1e9:g} GB: "
                     "download the class in parts."
                 )
-            dates = ("{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*m.date_time) for m in members)
             download = _split_by_sender(zip_folder(archive), path, titles)
             saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
-            yield replace(download, zipped_at=max(dates, default=""), saved_at=saved_at)
+            yield replace(download, zipped_at=_date_inside(members), saved_at=saved_at)
     else:
         upload = _upload_at(path, titles)
         yield Download(
@@ -92,15 +94,34 @@ def open_download(path: Path, titles: Titles) -> Iterator[Download]:
         )
 
 
+def _date_inside(members: Sequence[zipfile.ZipInfo]) -> str:
+    """The latest date in a zip, or for Moodle's, the time of the download.
+
+    Moodle gives every file that time. The median keeps it even if the instructor has unpacked the
+    zip, edited a notebook and zipped the folder again.
+    """
+    from_moodle = [each.date_time for each in members if _is_moodle_file(each)]
+    dates = [median_low(from_moodle)] if from_moodle else [each.date_time for each in members]
+    return "{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*max(dates)) if dates else ""
+
+
 def _dated_by_files(download: Download, folder: Path) -> Download:
     """Unpacking keeps a zip's dates, or gives later ones. Only Moodle's uploads need a date."""
     if not any(each.upload.sender.lms == "moodle" for each in download.submissions):
         return download
-    paths = *folder.rglob("*.ipynb"), *filter(Path.is_file, folder.glob("*/*"))
-    files = [path.lstat() for path in paths]
-    newest = datetime.fromtimestamp(max((each.st_mtime for each in files), default=0))
-    unpacked = datetime.fromtimestamp(max((each.st_ctime for each in files), default=0), UTC)
-    return replace(download, zipped_at=f"{newest:%Y-%m-%d %H:%M:%S}", saved_at=unpacked.isoformat())
+    files = [path.lstat() for path in folder.rglob("*") if _is_moodle_file(path)]
+    if not files:
+        return download
+    zipped = datetime.fromtimestamp(median_low(each.st_mtime for each in files))
+    unpacked = datetime.fromtimestamp(median_low(each.st_ctime for each in files), UTC)
+    return replace(download, zipped_at=f"{zipped:%Y-%m-%d %H:%M:%S}", saved_at=unpacked.isoformat())
+
+
+def _is_moodle_file(entry: Path | zipfile.ZipInfo) -> bool:
+    """Whether Moodle put it in the download, unlike a .DS_Store or a checkpoint."""
+    path = entry if isinstance(entry, Path) else PurePath(entry.filename)
+    is_in_upload = any(map(moodle.NAME.fullmatch, path.parts[-2:]))
+    return is_in_upload and not CLUTTER.fullmatch(path.name) and not entry.is_dir()
 
 
 def from_folders(folders: dict[str, Path]) -> Download:

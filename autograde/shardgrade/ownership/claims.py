@@ -49,14 +49,15 @@ class Claims:
 
         theirs: defaultdict[str, list[Attempt]] = defaultdict(list)
         self._worksheets = Worksheets(course)
-        # Moodle's zips may have been downloaded as early as the first says, or as late as the last.
-        downloads = download_times(course.config, attempts.all)
-        self._if_early, self._if_late = (Timing(each, self._zone) for each in downloads)
-        self._due = next((a.duedate for a in book.assignments if a.name == assignment.name), None)
+        # The attempts are timed as if each Moodle zip was downloaded at the latest possible time.
+        # A mark is held if the earliest possible time would give a different result.
+        earliest, latest_possible = download_times(course.config, attempts.all)
+        self._if_early = Timing(earliest, self._zone)
+        self._if_late = Timing(latest_possible, self._zone)
         for key, sender in self.senders.items():
-            said = self._worksheets.about(sender, assignment.name)
-            self._if_early.add(attempts.sent_by(sender), said)
-            sent = self._if_late.add(attempts.sent_by(sender), said)
+            participant = self._worksheets.about(sender, assignment.name)
+            self._if_early.add(attempts.sent_by(sender), participant)
+            sent = self._if_late.add(attempts.sent_by(sender), participant)
             for student in self.owners[key].students if sent else ():
                 theirs[student] += sent
         for each in theirs.values():
@@ -78,7 +79,7 @@ class Claims:
         attempt, time = found.attempt, handed_in(found.attempt, self._zone)
         claim = self._claim_for(student, attempt.sender, attempt)
         claim = replace(claim, attempts=attempts, time=time)
-        pick = command_line("shardgrade", "pick", self._assignment.name, student, "NUMBER")
+        pick = self._pick_command(claim, "NUMBER")
 
         def numbers(others: Sequence[Attempt]) -> str:
             return " and ".join(map(str, sorted(map(claim.number_of, [*others, attempt]))))
@@ -93,7 +94,10 @@ class Claims:
                 f"and this is the score of attempt {claim.number_of(attempt)}; to choose one, "
                 f"run: {pick}"
             )
-        objections += self._worksheets_objections(claim, attempt, is_picked=bool(picked))
+        if not picked and (objection := self._newer_upload(claim, attempt)):
+            objections.append(objection)
+        else:
+            claim = replace(claim, time_doubt=self._time_doubt(claim, attempt, bool(picked)))
         if self._worksheets.about(attempt.sender, self._assignment.name).is_draft:
             flags.append("Moodle lists this work as a draft, which was never submitted")
         earlier = {}
@@ -109,35 +113,44 @@ class Claims:
                 )
         return replace(claim, flags=flags, objections=objections, earlier_times=earlier)
 
-    def _worksheets_objections(self, claim: Claim, attempt: Attempt, is_picked: bool) -> list[str]:
-        name = self._assignment.name
-        pick = command_line("shardgrade", "pick", name, claim.student, claim.number_of(attempt))
-        if not is_picked and (newer := self._if_late.upload_after(attempt, claim.attempts)):
-            return [
+    def _newer_upload(self, claim: Claim, attempt: Attempt) -> str:
+        """An objection, if a worksheet shows that Moodle has newer work than this, or may have."""
+        if newer := self._if_late.upload_after(attempt, claim.attempts):
+            return (
                 f"Moodle's worksheet has a later upload, at {show_time(newer, self._zone)}, than "
                 "the one that was graded; download the submissions and grade them again; if that "
                 "time is wrong, check c.Shardgrade.lms_timezone; to count the graded upload "
-                f"anyway, run: {pick}"
-            ]
-        may_be_replaced = not is_picked and self._if_early.upload_after(attempt, claim.attempts)
-        may_be_late = self._due and (not claim.time or claim.time > self._due)
-        if may_be_replaced or (may_be_late and self._if_early.time_of(attempt) != claim.time):
-            return [
-                "the time in Moodle's worksheet may be that of another upload, because Moodle "
-                f"dates a zip in the site's time zone, which is not known; in {CONFIG_FILE}, set "
-                "c.Shardgrade.moodle_site_timezone to that zone (the 'Server timezone' in your "
-                "Moodle profile's list of zones), set c.Shardgrade.lms_timezone to the zone that "
-                f"your profile uses, and run: {command_line('shardgrade', 'grade', name)}"
-            ]
-        said = self._worksheets.about(attempt.sender, name)
-        is_untimed = not claim.time and said.times and said.last_read > attempt.received
-        if is_untimed and self._due and not is_picked:
-            return [
+                f"anyway, run: {self._pick_command(claim, claim.number_of(attempt))}"
+            )
+        return self._unknown_zone() if self._if_early.upload_after(attempt, claim.attempts) else ""
+
+    def _time_doubt(self, claim: Claim, attempt: Attempt, is_picked: bool) -> str:
+        """Why the worksheets do not show when this attempt was handed in. Empty if they do."""
+        if self._if_early.time_of(attempt) != claim.time:
+            return self._unknown_zone()
+        participant = self._worksheets.about(attempt.sender, self._assignment.name)
+        has_other_times = participant.times and participant.last_read > attempt.received
+        if has_other_times and not claim.time and not is_picked:
+            pick = self._pick_command(claim, claim.number_of(attempt))
+            return (
                 "the time in Moodle's worksheet is that of an earlier upload, so the graded upload "
                 "may be late; download the worksheet again and give it to `shardgrade roster`; to "
                 f"count this upload with no late penalty, run: {pick}"
-            ]
-        return []
+            )
+        return ""
+
+    def _unknown_zone(self) -> str:
+        grade = command_line("shardgrade", "grade", self._assignment.name)
+        return (
+            "the time in Moodle's worksheet may be that of another upload, because Moodle "
+            f"dates a zip in the site's time zone, which is not known; in {CONFIG_FILE}, set "
+            "c.Shardgrade.moodle_site_timezone to that zone (the 'Server timezone' in your "
+            "Moodle profile's list of zones), set c.Shardgrade.lms_timezone to the zone that "
+            f"your profile uses, and run: {grade}"
+        )
+
+    def _pick_command(self, claim: Claim, number: int | str) -> str:
+        return command_line("shardgrade", "pick", self._assignment.name, claim.student, number)
 
     def owners_of(self, attempts: Sequence[Attempt]) -> set[str]:
         return {student for each in attempts for student in self.owners[each.sender.key].students}
@@ -156,8 +169,15 @@ class Claims:
     def _claim_for(self, student: str, sender: Sender, attempt: Attempt | None) -> Claim:
         owners = self.owners[sender.key]
         team = owners.students if len(owners.students) > 1 else ()
-        facts = owners.doubt, owners.is_stranger, owners.is_reassigned
-        return Claim(student, sender, attempt, None, (), team, *facts)
+        return Claim(
+            student,
+            sender,
+            attempt,
+            team=team,
+            doubt=owners.doubt,
+            is_stranger=owners.is_stranger,
+            is_reassigned=owners.is_reassigned,
+        )
 
     def _claim_unkept(self, holder: str, sender: Sender) -> None:
         """A result whose work was not kept moves only to students who have no other."""

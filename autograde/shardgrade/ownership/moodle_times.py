@@ -29,7 +29,7 @@ Downloads = dict[int, datetime]  # by an attempt's id, when the newest zip with 
 
 
 def download_times(config: Config, attempts: Sequence[Attempt]) -> tuple[Downloads, Downloads]:
-    """The earliest and the latest that each can be, in UTC. A zip with no dates is left out."""
+    """The earliest and the latest possible time of each, in UTC. Undated zips are left out."""
     zone, is_zone_set = lms_zone(config), bool(read_settings(config).lms_timezone)
     dates = {
         a.id: a.last_zip_date for a in attempts if a.sender.lms == "moodle" and a.last_zip_date
@@ -65,12 +65,12 @@ class Timing:
     def __init__(self, downloads: Mapping[int, datetime], zone: tzinfo) -> None:
         self._downloads, self._zone = downloads, zone
         self._timed: dict[int, Attempt] = {}
-        self._unseen: dict[str, datetime] = {}  # by sender, an upload that is newer than every zip
+        self._unseen: dict[str, datetime] = {}  # by sender, the time of an upload in no zip
 
-    def add(self, uploads: Sequence[Attempt], said: Participant) -> list[Attempt]:
+    def add(self, uploads: Sequence[Attempt], participant: Participant) -> list[Attempt]:
         """One sender's attempts, each with its time if a worksheet gave it."""
         self._timed |= {each.id: each for each in uploads}
-        for text, first_read in sorted(said.times.items()) if uploads else ():
+        for text, first_read in sorted(participant.times.items()) if uploads else ():
             time = in_utc(text, self._zone)
             possible = [each for each in uploads if self._could_hold(each, time, first_read)]
             if not possible:

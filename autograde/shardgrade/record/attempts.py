@@ -49,7 +49,7 @@ class Attempt:
     refusal: str = ""  # why its files could not be taken
     unreadable: dict[str, str] = field(default_factory=dict)
     in_bulk: bool = False
-    zipped_at: str = ""  # the latest date in the zip that it came in
+    zipped_at: str = ""  # the date inside the zip that it came in
     last_received: str = ""  # when a download from Moodle last held it
     last_zipped_at: str = ""  # the date of the newest such download
     saved_at: str = ""  # when that download was put on a disk, which cannot be before it was made

@@ -29,6 +29,7 @@ class Receipt:
     attempt_number: int = 0  # as `shardgrade history` numbers this student's attempts
     attempt_flags: list[str] = field(default_factory=list)  # about which attempt counts
     attempt_objections: list[str] = field(default_factory=list)  # those that need a decision
+    time_doubt: str = ""  # an objection that holds only if the work may be late
     earlier_times: dict[str, str] = field(default_factory=dict)  # of other attempts, by number
     is_doubtful: bool = False  # whose it is, or which attempt
     earlier_hand_marks: str = ""  # a digest of those that were given before this attempt came

@@ -108,6 +108,8 @@ class _Reader:
         left_out = {key: marks.pop(key) for key in sorted(self._left_out & marks.keys())}
         lateness = self._policy.apply(submission, receipt, marks)
         objections = [*self._objections(receipt, marks), *receipt.attempt_objections]
+        if receipt.time_doubt and (lateness.late_by or lateness.is_unknown):
+            objections.append(receipt.time_doubt)
         objections += self._on_time_attempt(submission, receipt, lateness)
         if lateness.penalty and extended_teammates:
             objections.append(

@@ -45,6 +45,7 @@ class Claim:
     is_reassigned: bool = False
     flags: Sequence[str] = ()  # about which attempt counts
     objections: Sequence[str] = ()  # such flags that keep the mark from going out
+    time_doubt: str = ""  # an objection that holds only if the work may be late
     earlier_times: Mapping[str, str] = field(default_factory=dict)  # by the attempt's number
 
     def number_of(self, attempt: Attempt) -> int:
@@ -71,6 +72,7 @@ class ResultWriter:
                 "attempt_number": claim.number_of(attempt),
                 "attempt_flags": list(claim.flags),
                 "attempt_objections": list(claim.objections),
+                "time_doubt": claim.time_doubt,
                 "earlier_times": dict(claim.earlier_times),
             }
         if attempt and (not before or before.attempt != attempt.id):

@@ -78,6 +78,16 @@ def test_an_old_worksheet_does_not_make_a_later_upload_on_time(course):
     assert mark == "" and "is that of an earlier upload" in said
 
 
+def test_a_due_date_that_is_set_after_grading_asks_for_the_missing_time(course):
+    course.set_due(None)
+    course.roster("id,name", "al,Ann Lee")
+    course.grade(download(course, 10, early(course)))
+    course.grade(download(course, 13, course.work()))
+    assert fill(course, 10)[0] == str(FULL)
+    course.set_due("2025-03-10 11:00:00")  # as formgrader does
+    assert "is that of an earlier upload" in course.rows()["al"]["note"]
+
+
 def test_a_return_to_earlier_files_is_not_passed_over(course):
     course.roster("id,name", "al,Ann Lee")
     for day, work in (7, course.work()), (8, early(course)), (9, course.work()):

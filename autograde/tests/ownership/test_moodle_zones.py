@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -104,6 +105,19 @@ def test_a_site_in_the_teachers_zone_needs_no_setting(course, hour, mark):
     assert filled == mark and UNKNOWN_ZONE not in said
 
 
+@pytest.mark.parametrize("is_worksheet_first", [False, True])
+def test_to_download_and_grade_on_one_laptop_needs_neither_setting(course, is_worksheet_first):
+    course.configure("c.Shardgrade.lms_timezone = ''")
+    now = datetime.now()
+    course.must("due", "hw", (now + timedelta(hours=1)).astimezone().isoformat())
+    sheet = worksheet(course, now - timedelta(minutes=2))
+    if is_worksheet_first:
+        course.must("roster", sheet)
+    course.grade(course.download({FILE: course.work()}, date=now.timetuple()[:6]))
+    course.must("export", "hw", "--into", sheet, "--auto-only")
+    assert f"Submitted for grading,{FULL}," in sheet.read_text()
+
+
 def test_a_download_that_the_browser_unpacked_needs_no_setting(course):
     now = datetime.now(ZoneInfo(TEACHER))
     folder = write_tree(course.root.parent / "unpacked", {FILE: course.work()})
@@ -112,6 +126,38 @@ def test_a_download_that_the_browser_unpacked_needs_no_setting(course):
     course.must("roster", worksheet(course, now - timedelta(minutes=5)))
     note = course.rows()["al"]["note"]
     assert "late by" in note and UNKNOWN_ZONE not in note
+
+
+@pytest.mark.parametrize("is_zipped_again", [False, True])
+@pytest.mark.parametrize(
+    "touched",
+    [
+        "Ann Lee_4_assignsubmission_file/.DS_Store",
+        "Ann Lee_4_assignsubmission_file/.ipynb_checkpoints/hw-checkpoint.ipynb",
+        "Bo Li_5_assignsubmission_file/hw.ipynb",
+    ],
+)
+def test_to_look_through_an_unpacked_download_does_not_hide_a_resubmission(
+    course, touched, is_zipped_again
+):
+    path = write_tree(course.root.parent / "unpacked", {FILE: partly_right(course)})
+    os.utime(path / FILE, (at(10).replace(tzinfo=None).timestamp(),) * 2)
+    write_tree(path, {touched: course.work()})
+    course.grade(shutil.make_archive(path, "zip", path) if is_zipped_again else path)
+    mark, said = fill(course, 40)
+    assert mark == "" and "has a later upload" in said
+
+
+def test_a_doubt_about_the_time_holds_a_mark_only_while_the_work_may_be_late(course):
+    course.must("due", "hw", f"2025-03-20 12:00 {TEACHER}")
+    course.grade(download(course, course.work(), 10, EAST, is_copy=True))
+    course.must("pick", "hw", "al", 1)
+    assert UNKNOWN_ZONE not in course.must("roster", worksheet(course, at(13))).out
+    course.must("due", "hw", f"2025-03-10 12:00 {TEACHER}")
+    assert UNKNOWN_ZONE in course.rows()["al"]["note"]
+    assert UNKNOWN_ZONE in course.must("roster", worksheet(course, at(13))).out
+    course.must("extend", "hw", "al", "--days", 1)
+    assert fill(course, 13)[0] == str(FULL)
 
 
 def test_an_upload_from_long_before_the_zip_is_in_it_whatever_the_zone(course):

@@ -52,6 +52,19 @@ def test_grading_the_same_work_again_changes_no_mark_and_makes_no_new_student(co
         assert book.find_comment("why", "hw", "hw", "ada").comment == "Clear, and *short*."
 
 
+def test_moodle_work_that_was_stored_without_dates_is_not_held_by_its_worksheet(course, no_sandbox):
+    worksheet = course.file(
+        "worksheet.csv",
+        "Identifier,Full name,Status,Grade,Maximum Grade,Last modified (submission)\n"
+        'Participant 41,Dee Sample,Submitted for grading,,7.00,"1 March 2020, 9:00 AM"\n',
+    )
+    for _ in range(2):  # as the release stored it, and once its zip has been graded again
+        course.must("export", "hw", "--into", worksheet, "--auto-only")
+        assert "Submitted for grading,7,7.00" in worksheet.read_text()
+        course.must("grade", "hw", "moodle.zip")
+    assert course.rows()["Dee_Sample_41"]["note"] == "to mark by hand: why"
+
+
 def test_a_work_folder_keeps_its_answers_and_gets_corrections(unpack):
     work = unpack("work_folder")
     worked = work / "assignments/01-memory/01-memory.ipynb"
