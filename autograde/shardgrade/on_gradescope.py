@@ -29,7 +29,7 @@ from shardgrade.intake.submission import Submission
 from shardgrade.intake.tree import disk_folder
 from shardgrade.lms.interface import Upload
 from shardgrade.people.person import Sender
-from shardgrade.publish.review import Exercise, review
+from shardgrade.publish.breakdown import Exercise, break_down
 from shardgrade.record import notebook
 from shardgrade.record.counting import Counting
 from shardgrade.record.receipt import Receipt
@@ -105,10 +105,10 @@ def _results(assignment: Assignment, work: Work, so_far: Outcomes) -> dict[str, 
     notebooks = {name: notebook.render(each) for name, each in scored.items()}
     flags = [*work.flags, *(flag for each in scored.values() for flag in each.flags)]
     result = Result("", Receipt(flags=flags), marks=marks)
-    reviewed = review(assignment, result, notebooks, Counting(assignment.max_score))
-    tests = [test for exercise in reviewed.exercises for test in _tests(exercise)]
+    breakdown = break_down(assignment, result, notebooks, Counting(assignment.max_score))
+    tests = [test for exercise in breakdown.exercises for test in _tests(exercise)]
     for name, lines, visibility in [
-        ("Possible causes of lost marks", reviewed.causes, "after_published"),
+        ("Possible causes of lost marks", breakdown.causes, "after_published"),
         ("For staff", flags, "hidden"),
     ]:
         if lines:

@@ -15,7 +15,7 @@ from shardgrade.lms.columns import (
     which_column,
 )
 from shardgrade.lms.interface import ClassList, Clues, Column, StudentRow, Upload, Wanted
-from shardgrade.lms.sheet import Row, Rows, as_text, at, put, read_number
+from shardgrade.lms.sheet import Row, Rows, as_text, cell_at, read_number, set_cell
 from shardgrade.people.person import Person, Sender
 
 # The name is the student's or the team's, and is empty for a name in some scripts. Canvas keeps a
@@ -146,11 +146,12 @@ def find_column(listed: ClassList, wanted: Wanted) -> Column:
         _refuse_a_misspelling(title, [titles[i] for i in assignments])
         index = max(map(len, listed.rows))
         for row in filter(None, listed.rows):
-            put(row, index, "")
-        put(header, index, as_text(title))
-        put(points, index, wanted.max_score)
+            set_cell(row, index, "")
+        set_cell(header, index, as_text(title))
+        set_cell(points, index, wanted.max_score)
         return Column(index, wanted.max_score, is_new=True)
-    maximum, marks = at(points, index), {at(entry.row, index) for entry in listed.students}
+    maximum = cell_at(points, index)
+    marks = {cell_at(entry.row, index) for entry in listed.students}
     if maximum.startswith("(") or Header([header[index]]).has(*OWN_COLUMNS):
         return Column(index, "", "values that Canvas does not import")
     if others := sorted(filter(NOT_POINTS.fullmatch, marks)):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from shardcore.notebooks.file_names import letters
 from shardgrade.errors import ShardgradeError
 from shardgrade.lms.interface import Wanted
-from shardgrade.lms.sheet import BadRow, Row, Rows, at
+from shardgrade.lms.sheet import BadRow, Row, Rows, cell_at
 from shardgrade.people.names import words
 
 HEADER_ROWS = 50  # a header is looked for in this many
@@ -30,7 +30,7 @@ class Header:
 
     def cell(self, row: Row, *keys: str) -> str:
         index = self.index(*keys)
-        return "" if index is None else at(row, index)
+        return "" if index is None else cell_at(row, index)
 
     def text(self, row: Row, *keys: str) -> str:
         """A cell that belongs on one line, such as a name."""

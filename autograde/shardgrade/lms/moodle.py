@@ -12,7 +12,7 @@ from shardcore.notebooks.file_names import letters
 from shardgrade.errors import ShardgradeError
 from shardgrade.lms.columns import HEADER_ROWS, Header, split_name
 from shardgrade.lms.interface import ClassList, Clues, Column, StudentRow, Upload, Wanted
-from shardgrade.lms.sheet import NUMBER, Row, Rows, at
+from shardgrade.lms.sheet import NUMBER, Row, Rows, cell_at
 from shardgrade.people.person import Person, Sender
 
 NAME = re.compile(r"(?P<name>.*?)(?:_(?P<id>\d*))?_assignsubmission_[a-z]+(?:_(?P<file>.*))?")
@@ -48,12 +48,14 @@ def read_class(rows: Rows) -> ClassList | None:
         index = header.index("identifier")
         if index is None and sum(map(bool, titles)) > 3:
             index = next(i for i, title in enumerate(titles) if title)
-        if index is None or PARTICIPANT.fullmatch(at(titles, index)):
+        if index is None or PARTICIPANT.fullmatch(cell_at(titles, index)):
             continue
         word, body = _participants(rows[start + 1 :], index)
         grade = _grade_column(titles, body)
         # In a language that we do not know, the evidence is a maximum such as 20.00 in each row.
-        has_maximum = grade and len(word) > 2 and re.search(r"[.,]\d\d$", at(body[0], grade + 1))
+        has_maximum = (
+            grade and len(word) > 2 and re.search(r"[.,]\d\d$", cell_at(body[0], grade + 1))
+        )
         if not word.islower() and (letters(word) in PARTICIPANT_WORDS or has_maximum):
             students = [_entry(header, row, index, grade) for row in body]
             return ClassList("a Moodle grading worksheet", rows[start:], students)
@@ -63,7 +65,9 @@ def read_class(rows: Rows) -> ClassList | None:
 def _participants(rows: Rows, index: int) -> tuple[str, Rows]:
     """The commonest word before a number, and its rows. A total below them may have another."""
     found = [
-        (row, match["word"]) for row in rows if (match := PARTICIPANT.fullmatch(at(row, index)))
+        (row, match["word"])
+        for row in rows
+        if (match := PARTICIPANT.fullmatch(cell_at(row, index)))
     ]
     counts = Counter(word for _, word in found)
     commonest = max(counts, key=counts.__getitem__, default="")
@@ -72,7 +76,7 @@ def _participants(rows: Rows, index: int) -> tuple[str, Rows]:
 
 def _maximum(body: Rows, index: int | None) -> str:
     """Empty unless the column has one number all the way down."""
-    values = {at(row, index) for row in body} if index else set()
+    values = {cell_at(row, index) for row in body} if index else set()
     return values.pop() if len(values) == 1 and NUMBER.fullmatch(min(values)) else ""
 
 
@@ -80,7 +84,8 @@ def _grade_column(titles: Row, body: Rows) -> int | None:
     """In every language, the grade comes just before its maximum."""
 
     def holds_marks(index: int) -> bool:
-        return all(at(row, index) in ("", "-") or NUMBER.fullmatch(at(row, index)) for row in body)
+        cells = (cell_at(row, index) for row in body)
+        return all(cell in ("", "-") or NUMBER.fullmatch(cell) for cell in cells)
 
     found = (i for i in reversed(range(len(titles))) if _maximum(body, i + 1) and holds_marks(i))
     return next(found, None)
@@ -92,13 +97,13 @@ def _entry(header: Header, row: Row, index: int, grade: int | None) -> StudentRo
         can_change = header.cell(row, "gradecanbechanged")
         time = header.cell(row, "lastmodifiedsubmission")
     else:  # in anonymous marking, the status follows the identifier at once
-        name = "" if header.index(*STATUS) == index + 1 else at(row, index + 1)
+        name = "" if header.index(*STATUS) == index + 1 else cell_at(row, index + 1)
         status = [cell.strip() for cell in row[:grade]]
         # A marking workflow puts one more column between the maximum and these two.
         after = [cell.strip() for cell in row[grade + 2 : grade + 5]] if grade else []
         can_change = next((cell for cell in after[:2] if cell.casefold() in NO), "")
         time = next((cell for cell in after[1:] if re.search(r"\d:\d\d", cell)), "")
-    match = PARTICIPANT.fullmatch(at(row, index))
+    match = PARTICIPANT.fullmatch(cell_at(row, index))
     assert match is not None
     first, last = split_name(name)
     person = Person(

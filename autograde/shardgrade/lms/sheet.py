@@ -148,11 +148,11 @@ def _split(text: str, delimiter: str, first_line: int, checked: bool = True) -> 
     )
 
 
-def at(row: list[str], column: int) -> str:
+def cell_at(row: list[str], column: int) -> str:
     return row[column].strip() if column < len(row) else ""
 
 
-def put(row: list[str], column: int, value: str) -> None:
+def set_cell(row: list[str], column: int, value: str) -> None:
     row.extend([""] * (column + 1 - len(row)))
     row[column] = value
 

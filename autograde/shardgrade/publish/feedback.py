@@ -13,8 +13,8 @@ from shardcore.notebooks.template import Assignment
 from shardgrade.course import Course
 from shardgrade.errors import ShardgradeError
 from shardgrade.intake.submission import SECRET, TIMESTAMP
+from shardgrade.publish.breakdown import read_breakdown
 from shardgrade.publish.pages import render
-from shardgrade.publish.review import read_review
 from shardgrade.record.attempts import Attempt
 from shardgrade.record.counting import Counting
 from shardgrade.record.result import Result
@@ -38,13 +38,13 @@ def page(
     graded = course.folder("autograded", assignment.name, result.student)
     # An assignment may have no marks that count, and still have comments and guides to show.
     was_graded = result.has_work and not result.held and (result.marks or not counting.max_score)
-    review = read_review(assignment, result, graded, counting) if was_graded else None
+    breakdown = read_breakdown(assignment, result, graded, counting) if was_graded else None
     return render(
         "feedback.html",
         assignment=assignment,
         counting=counting,
         result=result,
-        review=review,
+        breakdown=breakdown,
         reader=reader or result.student,
         which_attempt=recipient.which_attempt,
     )

@@ -9,13 +9,13 @@ from shardgrade.errors import ShardgradeError
 from shardgrade.lms import recognise
 from shardgrade.lms.interface import Column, StudentRow, Wanted
 from shardgrade.lms.sheet import (
-    at,
+    cell_at,
     decimal_point,
     is_workbook,
     naming_the_file,
-    put,
     read_csv,
     read_number,
+    set_cell,
 )
 from shardgrade.people.names import name_key
 from shardgrade.publish.rows import Identities, match_rows, row_name
@@ -85,7 +85,7 @@ class LmsSheet:
     def _fill_row(
         self, entry: StudentRow, name: str, result: Result | None, filled: Filled
     ) -> None:
-        old = at(entry.row, self.column.index)
+        old = cell_at(entry.row, self.column.index)
         remains = f" (the file still says {old})" * bool(old)
         if result is None:
             (filled.not_graded if entry.is_submitted else filled.absent).append(name + remains)
@@ -97,7 +97,7 @@ class LmsSheet:
         if reason:
             filled.left.append(f"{name}: {reason}{remains}")
             return
-        put(entry.row, self.column.index, text := number(mark).replace(".", self._point))
+        set_cell(entry.row, self.column.index, text := number(mark).replace(".", self._point))
         filled.count += 1
         if old not in ("", "-", "Needs Grading") and read_number(old, self._point) != mark:
             filled.changed.append(f"{name}: {old} -> {text}")

@@ -11,9 +11,9 @@ from pathlib import Path
 from shardcore.files import write_files
 from shardcore.notebooks.template import Assignment, Role
 from shardgrade.course import Course
+from shardgrade.publish.breakdown import Exercise, read_breakdown
 from shardgrade.publish.likeness import SOLUTION, unusual_pairs
 from shardgrade.publish.pages import render
-from shardgrade.publish.review import Exercise, read_review
 from shardgrade.record.counting import Counting
 from shardgrade.record.result import Result, Status
 
@@ -79,7 +79,7 @@ def write_report(
         folder = course.folder("autograded", assignment.name, result.student)
         is_teammate = bool(result.receipt.team) and result.receipt.attempt in seen
         seen.add(result.receipt.attempt)
-        for each in read_review(assignment, result, folder, counting).exercises:
+        for each in read_breakdown(assignment, result, folder, counting).exercises:
             if each.name in answers and each.attempted and not is_teammate:
                 answers[each.name][result.student] = each.answer or ""
             if each.points and not (result.total and each.awaits_marking):
@@ -105,7 +105,7 @@ def write_report(
 
 
 def _solutions(assignment: Assignment) -> dict[str, dict[str, str]]:
-    """By the names that a review gives the exercises."""
+    """By the names that a breakdown gives the exercises."""
     several = len(assignment.templates) > 1
     return {
         f"{template.name}: " * several + cell.name: {SOLUTION: cell.solution}

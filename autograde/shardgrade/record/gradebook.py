@@ -19,9 +19,10 @@ from shardgrade.errors import ShardgradeError
 
 GRADES, COMMENTS, CELLS = api.Grade.__table__, api.Comment.__table__, api.BaseCell.__table__
 NOTEBOOKS, ASSIGNMENTS = api.Notebook.__table__, api.Assignment.__table__
-HANDED_IN, SUBMISSIONS = api.SubmittedNotebook.__table__, api.SubmittedAssignment.__table__
+SUBMISSIONS = api.SubmittedAssignment.__table__
+SUBMITTED_NOTEBOOKS = api.SubmittedNotebook.__table__
 # nbgrader indexes none of these, so finding one student's rows would read the whole term's.
-INDEXED = GRADES.c.notebook_id, COMMENTS.c.notebook_id, HANDED_IN.c.assignment_id
+INDEXED = GRADES.c.notebook_id, COMMENTS.c.notebook_id, SUBMITTED_NOTEBOOKS.c.assignment_id
 
 
 @contextmanager
@@ -169,8 +170,8 @@ def submissions_of(book: api.Gradebook, assignment: str) -> dict[str, api.Submit
 def read_rows(book: api.Gradebook, assignment: str, table: Any) -> defaultdict[str, dict[str, Any]]:
     """The whole class's GRADES or COMMENTS, read-only, by student and then by "notebook/cell"."""
     tables = table.join(CELLS).join(NOTEBOOKS).join(ASSIGNMENTS)
-    tables = tables.join(HANDED_IN, HANDED_IN.c.id == table.c.notebook_id)
-    tables = tables.join(SUBMISSIONS, SUBMISSIONS.c.id == HANDED_IN.c.assignment_id)
+    tables = tables.join(SUBMITTED_NOTEBOOKS, SUBMITTED_NOTEBOOKS.c.id == table.c.notebook_id)
+    tables = tables.join(SUBMISSIONS, SUBMISSIONS.c.id == SUBMITTED_NOTEBOOKS.c.assignment_id)
     query = select(SUBMISSIONS.c.student_id, NOTEBOOKS.c.name + "/" + CELLS.c.name, table)
     query = query.select_from(tables).where(ASSIGNMENTS.c.name == assignment)
     book.db.flush()

@@ -101,7 +101,7 @@ class ResultWriter:
 
     def hold(self, claim: Claim, cause: str) -> None:
         self._write_receipt(claim.student, held=cause, flags=[], fingerprint="")
-        for grade in gradebook.grades_of(self._handed_in(claim)).values():
+        for grade in gradebook.grades_of(self._submission_for(claim)).values():
             grade.auto_score = None
             grade.needs_manual_grade = grade.needs_manual_grade or grade.manual_score is None
         self._book.db.commit()
@@ -129,7 +129,7 @@ class ResultWriter:
         }
         rewritten = {k for k, new in digests.items() if before.answer_digests.get(k, new) != new}
 
-        submission, changed = self._handed_in(claim), []
+        submission, changed = self._submission_for(claim), []
         grades = gradebook.grades_of(submission)
         for key, grade in grades.items():
             if grade.manual_score is None and not grade.extra_credit:
@@ -192,7 +192,7 @@ class ResultWriter:
     def _submission(self, student: str) -> api.SubmittedAssignment | None:
         return gradebook.find_submission(self._book, self._assignment.name, student)
 
-    def _handed_in(self, claim: Claim) -> api.SubmittedAssignment:
+    def _submission_for(self, claim: Claim) -> api.SubmittedAssignment:
         submission = gradebook.ensure_submission(self._book, self._assignment.name, claim.student)
         submission.timestamp = claim.time
         sender = claim.sender

@@ -15,9 +15,9 @@ from shardgrade.record.gradebook import (
     CELLS,
     COMMENTS,
     GRADES,
-    HANDED_IN,
     NOTEBOOKS,
     SUBMISSIONS,
+    SUBMITTED_NOTEBOOKS,
 )
 from shardgrade.record.ticks import RUBRICS, TICKS
 from shardgrade.review.rubric import Rubric, rubric_for
@@ -90,7 +90,7 @@ class QuestionMarks:
 
     def _query(self) -> Select[Any]:
         tables = (
-            GRADES.join(HANDED_IN)
+            GRADES.join(SUBMITTED_NOTEBOOKS)
             .join(SUBMISSIONS)
             .join(COMMENTS, COMMENTS.c.notebook_id == GRADES.c.notebook_id)
             .outerjoin(TICKS, TICKS.c.grade_id == GRADES.c.id)

@@ -126,7 +126,7 @@ function drawMark(pile, card) {
   }));
 }
 
-// Every draft that will not full_score the gradebook by itself, apart from the one on screen.
+// Every draft that will not reach the gradebook by itself, apart from the one on screen.
 function unsavedMarks(pile) {
   const isHere = (draft) => draft.key === pile.state.key;
   const shown = pile.card?.students ?? [];

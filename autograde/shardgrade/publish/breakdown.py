@@ -76,23 +76,25 @@ class Exercise:
 
 
 @dataclass(frozen=True)
-class Review:
+class Breakdown:
     exercises: list[Exercise]
     other_problems: list[Problem]  # in cells that belong to no exercise
     causes: list[str]  # the flags that may explain lost marks
 
 
-def read_review(assignment: Assignment, result: Result, folder: Path, counting: Counting) -> Review:
+def read_breakdown(
+    assignment: Assignment, result: Result, folder: Path, counting: Counting
+) -> Breakdown:
     paths = {each.name: folder / f"{each.name}.ipynb" for each in assignment.templates}
     notebooks = {name: path.read_bytes() for name, path in paths.items() if path.exists()}
-    return review(assignment, result, notebooks, counting)
+    return break_down(assignment, result, notebooks, counting)
 
 
-def review(
+def break_down(
     assignment: Assignment, result: Result, notebooks: Mapping[str, bytes], counting: Counting
-) -> Review:
+) -> Breakdown:
     """`notebooks` are the autograded ones, by name."""
-    whole = Review([], [], [])
+    whole = Breakdown([], [], [])
     flags = [flag for flag in result.receipt.flags if not flag.startswith(TAMPERING)]
     for template in assignment.templates:
         nodes = json.loads(notebooks[template.name])["cells"] if template.name in notebooks else []
