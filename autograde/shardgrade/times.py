@@ -19,24 +19,28 @@ def read_time(text: str, likely_zones: Sequence[tzinfo] = ()) -> datetime:
 
     `likely_zones` decide an abbreviation that has several meanings, such as IST.
     """
-    text = text.strip()
-    found = ENDS_IN_ZONE.fullmatch(text)
-    if found and found["zone"].upper() in ("AM", "PM"):
-        found = None
-    time = read_clock(found["clock"] if found else text)
+    clock, zone = _split_zone(text)
+    time = read_clock(clock)
     if time is None:
-        raise ValueError(f"{text[:60]!r} is not a date and time like {EXAMPLE}")
-    if time.tzinfo or not found:
+        raise ValueError(f"{text.strip()[:60]!r} is not a date and time like {EXAMPLE}")
+    if time.tzinfo or not zone:
         return time.replace(tzinfo=time.tzinfo or UTC)
-    return time.replace(tzinfo=_zone(found["zone"], time, likely_zones))
+    return time.replace(tzinfo=_zone(zone, time, likely_zones))
 
 
 def has_time_of_day(text: str) -> bool:
     """For a text that `read_time` accepts. It reads a date alone as the start of that day."""
-    found = ENDS_IN_ZONE.fullmatch(text := text.strip())
-    clock = found["clock"] if found and found["zone"].upper() not in ("AM", "PM") else text
+    clock, _ = _split_zone(text)
     defaults = datetime(2000, 1, 1, 1), datetime(2000, 1, 1, 2)
     return len({parser.parse(clock, default=each, ignoretz=True).hour for each in defaults}) == 1
+
+
+def _split_zone(text: str) -> tuple[str, str]:
+    """The date and time, and the name of the zone that follows them, if one does."""
+    found = ENDS_IN_ZONE.fullmatch(text.strip())
+    if found and found["zone"].upper() not in ("AM", "PM"):
+        return found["clock"], found["zone"]
+    return text.strip(), ""
 
 
 def read_clock(text: str) -> datetime | None:

@@ -27,7 +27,7 @@ from shardgrade.record.results import read_results
 from shardgrade.record.roster import Roster
 from shardgrade.record.worksheets import Worksheets
 from shardgrade.settings import lms_zone
-from shardgrade.times import show_time
+from shardgrade.times import in_utc, show_time
 
 
 class Records:
@@ -130,10 +130,7 @@ class Records:
 
     def show_time(self, time: datetime | str) -> str:
         """A stored text with no zone is on the LMS's clock."""
-        if isinstance(time, str):
-            time = datetime.fromisoformat(time)
-            time = time.replace(tzinfo=time.tzinfo or self._zone)
-        return show_time(time, self._zone)
+        return show_time(in_utc(time, self._zone) if isinstance(time, str) else time, self._zone)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from shardgrade.intake.tree import (
     open_zip,
     zip_folder,
 )
-from shardgrade.lms import SYSTEMS, moodle
+from shardgrade.lms import BY_DOWNLOAD, moodle
 from shardgrade.lms.interface import Clues, Upload
 from shardgrade.people.person import Person, Sender
 
@@ -147,7 +147,7 @@ def _read_as_lms(
         return ""
 
     listed, clues = sorted(children), Clues(first_lines, roster)
-    return max((lms.read_download(listed, clues) for lms in SYSTEMS.values()), key=len)
+    return max((lms.read_download(listed, clues) for lms in BY_DOWNLOAD), key=len)
 
 
 def _has_lms_name(name: str) -> bool:

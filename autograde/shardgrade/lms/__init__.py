@@ -5,17 +5,14 @@ from shardgrade.lms.interface import ClassList, Lms
 from shardgrade.lms.sheet import Rows
 
 # Where two fit a download equally well, the one whose names are more telling comes first.
-SYSTEMS: dict[str, Lms] = {
-    "blackboard": blackboard,
-    "brightspace": brightspace,
-    "moodle": moodle,
-    "canvas": canvas,
-}
+BY_DOWNLOAD: list[Lms] = [blackboard, brightspace, moodle, canvas]
+# The first that recognises a sheet reads it.
+BY_SHEET: list[Lms] = [canvas, brightspace, blackboard, moodle]
 
 
 def recognise(rows: Rows) -> tuple[Lms, ClassList] | None:
     """The LMS whose sheet this is, and the students in it."""
-    for lms in (canvas, brightspace, blackboard, moodle):
+    for lms in BY_SHEET:
         if listed := lms.read_class(rows):
             return lms, listed
     return None

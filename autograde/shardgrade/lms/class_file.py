@@ -28,12 +28,11 @@ class ClassFile:
 def read_class_file(path: Path) -> ClassFile:
     found = ClassFile()
     with naming_the_file(path):
+        tables, is_unicode = {}, True
         if is_workbook(path):
             tables = read_workbook(path, _read_class)
         elif sheet := read_csv(path, _read_class):
-            tables = {"": sheet.rows}
-        else:
-            tables = {}
+            tables, is_unicode = {"": sheet.rows}, sheet.saved.is_unicode
         for name, rows in tables.items():
             if listed := _read_class(rows):
                 _add(found, rows, listed)
@@ -43,7 +42,7 @@ def read_class_file(path: Path) -> ClassFile:
                 )
         if not found.students:
             raise ShardgradeError(NOT_A_ROSTER.format(path=path))
-        if "" in tables and sheet and not sheet.saved.is_unicode:
+        if not is_unicode:
             for entry in found.students:
                 _refuse_garbled_names(entry)
         _drop_repeats(found)

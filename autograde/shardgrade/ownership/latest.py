@@ -49,7 +49,7 @@ def latest(attempts: Sequence[Attempt], lms_zone: tzinfo) -> Latest:
         if is_same_lms and not last.time and other.received < last.received:
             # A later download has the later upload, unless the dates in the zips say otherwise.
             is_in_order = not last.zipped_at or other.zipped_at <= last.zipped_at
-            return is_in_order and not is_zipped_later(other, last, again=True)
+            return is_in_order and not is_zipped_later(other.last_zip_date, last.last_zip_date)
         if time := handed_in(last, lms_zone):
             return no_later_than(other, lms_zone) <= time
         # A file that the instructor gives by itself is meant to replace what came before it.
@@ -83,7 +83,6 @@ def _without_replaced(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [each for each in attempts if each.id in kept]
 
 
-def is_zipped_later(one: Attempt, other: Attempt, again: bool = False) -> bool:
-    """By the first download that held each, or by the last if `again`."""
-    ours, theirs = (a.last_zip_date if again else a.first_zip_date for a in (one, other))
-    return bool(ours and theirs and ours - theirs > ZIP_DATE_TOLERANCE)
+def is_zipped_later(one: datetime | None, other: datetime | None) -> bool:
+    """False if either zip has no date."""
+    return bool(one and other and one - other > ZIP_DATE_TOLERANCE)

@@ -77,8 +77,8 @@ class Timing:
                 self._unseen[uploads[0].sender.key] = time
                 continue
             # If a download from after this time held other files, these were uploaded later still.
-            first = min(possible, key=lambda each: each.first_zip_date or datetime.max)
-            possible = [each for each in possible if not is_zipped_later(each, first)]
+            first = min(filter(None, (each.first_zip_date for each in possible)), default=None)
+            possible = [a for a in possible if not is_zipped_later(a.first_zip_date, first)]
             # A worksheet describes the newest upload that there was when it was downloaded.
             upload = [possible[0], *(each for each in possible if each.received <= first_read)][-1]
             self._timed[upload.id] = replace(upload, given_time=upload.given_time or text)

@@ -89,6 +89,7 @@ def _flags(
 
 def _flagged(result: Result, flags: Sequence[str]) -> Result:
     """Answers to another term key's problems get a meaningless mark, which must not go out."""
-    kept = [flag for flag in result.flags if flag != OTHER_KEY]
-    objections = (*result.objections, *[OTHER_KEY] * (OTHER_KEY in result.flags))
-    return replace(result, flags=(*kept, *flags), objections=objections)
+    if OTHER_KEY in result.flags:
+        kept = tuple(flag for flag in result.flags if flag != OTHER_KEY)
+        result = replace(result, flags=kept, objections=(*result.objections, OTHER_KEY))
+    return replace(result, flags=(*result.flags, *flags))

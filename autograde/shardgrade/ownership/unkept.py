@@ -1,4 +1,4 @@
-"""Results from before attempts were kept, when work comes in that would replace them."""
+"""The first release stored no attempts. This saves what it graded before new work replaces it."""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -26,7 +26,7 @@ class Arrival:
     """How a batch of submissions reached us."""
 
     origin: str
-    is_direct: bool = False  # the instructor put each forward as this student's
+    is_direct: bool = False  # from submitted/ or given with --student
     in_bulk: bool = False  # in one download with other students' work
     zipped_at: str = ""
     saved_at: str = ""
@@ -43,7 +43,7 @@ class Attempt:
     given_time: str = ""  # by the instructor, in place of that
     serial: int = 0
     late_in_lms: bool = False
-    is_direct: bool = False  # the instructor put it forward as this student's
+    is_direct: bool = False  # from submitted/ or given with --student
     reply_to: str = ""
     secret: str = ""
     refusal: str = ""  # why its files could not be taken
@@ -88,7 +88,7 @@ class Total:
 
 
 class Attempts:
-    """Nothing but the attempts' files reaches the disk before `save`."""
+    """An attempt's files are written at once. Everything else is written by `save`."""
 
     def __init__(self, course: Course, assignment: str) -> None:
         self.folder = stored.records_folder(course) / assignment
@@ -97,7 +97,7 @@ class Attempts:
             Attempt(**{**each, "sender": Sender(**each["sender"])})
             for each in content.get("attempts", [])
         ]
-        # The students behind a sender's key: as the instructor said, and as the roster did.
+        # The students for each sender's key: `settled` by `shardgrade match`, or `matched` by us.
         self.settled: dict[str, list[str]] = content.get("settled", {})
         self.matched: dict[str, list[str]] = content.get("matched", {})
         self.teams: dict[str, str] = content.get("teams", {})  # as when a team was first graded
@@ -117,11 +117,8 @@ class Attempts:
 
     def keep(self, submission: Submission, arrival: Arrival, has_roster: bool) -> Attempt:
         """The attempt that this is: a new one, unless its sender has handed it in before."""
-        upload, refusal = submission.upload, ""
-        try:
-            contents = submission.read(self._zones)
-        except Held as held:
-            contents, refusal = Contents({}), str(held)
+        upload = submission.upload
+        contents, refusal = self._contents(submission)
         time = upload.time or contents.timestamp
         new = Attempt(
             id=len(self.all) + 1,
@@ -155,16 +152,20 @@ class Attempts:
             return old
         return self._append(new)
 
+    def _contents(self, submission: Submission) -> tuple[Contents, str]:
+        """Its files, or none and the reason that they were refused."""
+        try:
+            return submission.read(self._zones), ""
+        except Held as held:
+            return Contents({}), str(held)
+
     def sent_by(self, sender: Sender) -> list[Attempt]:
         return [self.all[index] for index in self._by_sender.get(sender.key, ())]
 
     def differs_from_kept(self, submission: Submission) -> bool:
         """Whether a folder in submitted/ holds other files than when it was last taken in."""
         kept = [each for each in self.sent_by(submission.upload.sender) if each.origin == SUBMITTED]
-        try:
-            digest = _digest(submission.read(self._zones), "")
-        except Held as held:
-            digest = _digest(Contents({}), str(held))
+        digest = _digest(*self._contents(submission))
         if kept:
             return kept[-1].digest != digest
         name = submission.upload.sender.name  # the folder may have been given as a PATH
@@ -215,7 +216,7 @@ class Attempts:
 
 
 def _downloaded_again(old: Attempt, new: Attempt) -> Attempt:
-    """With the newest zip that has held it, and the first time that this zip was saved."""
+    """Update `old` with the newest zip that has held it, and when that zip was first saved."""
     known = old.last_zipped_at or old.zipped_at
     saved_at = old.saved_at or old.last_received or old.received
     if new.zipped_at >= known:

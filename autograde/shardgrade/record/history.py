@@ -155,7 +155,8 @@ def _reasons(before: State, after: State) -> Iterator[str]:
     if before.total != after.total or (after.total and before.score != after.score):
         yield after.total or "the total given by hand no longer counts"
     if after.held:
-        yield from [after.held] * (after.held != GONE)
+        if after.held != GONE:
+            yield after.held
     elif not (before.held or before.total or after.total):
         yield from _changed_marks(before, after)
         if before.penalty != after.penalty:

@@ -64,7 +64,7 @@ class Result:
     marks: dict[str, Mark] = field(default_factory=dict)  # by "notebook/cell"
     comments: dict[str, str] = field(default_factory=dict)
     lateness: Lateness = Lateness()
-    total: Total | None = None  # which stands in place of all the rest
+    total: Total | None = None  # given by hand, in place of all the marks
     is_picked: bool = False
     uncounted: tuple[str, ...] = ()  # cells that were marked by hand, but do not count
     total_as_given: str = ""  # such as "14 out of 22", if `total` is scaled to another maximum

@@ -116,10 +116,13 @@ class _Reader:
                 f"their teammate {extended_teammates[0]} has an extension; run shardgrade grade "
                 "again to give it to the whole team"
             )
+        flags += receipt.attempt_flags
+        if receipt.is_stranger:
+            flags.append("not on the roster")
         return Result(
             student=student,
             receipt=receipt,
-            flags=(*flags, *receipt.attempt_flags, *["not on the roster"] * receipt.is_stranger),
+            flags=tuple(flags),
             objections=tuple(objections),
             marks=marks,
             comments=comments,

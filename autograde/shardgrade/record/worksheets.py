@@ -43,7 +43,7 @@ class Worksheets:
 
     def read(self, entries: Sequence[StudentRow], assignment: str | None) -> None:
         self._refuse_future_times(entries)
-        before, now = self._content(), datetime.now(UTC).isoformat()
+        now = datetime.now(UTC).isoformat()
         for entry in entries:
             person = entry.person
             for _, number in person.participant_numbers:
@@ -60,8 +60,8 @@ class Worksheets:
                     known.times.setdefault(time.isoformat(), now)
                 if assignment and person.team:
                     self._teams.setdefault(assignment, {})[name_key(person.team)] = number
-        if self._content() != before:
-            stored.save(self._path, self._content())
+        if participants := {number: asdict(each) for number, each in self._by_number.items()}:
+            stored.save(self._path, {"participants": participants, "teams": self._teams})
 
     def _refuse_future_times(self, entries: Sequence[StudentRow]) -> None:
         """One time in the future shows that all of them are being read in the wrong zone."""
@@ -105,12 +105,6 @@ class Worksheets:
             return self._by_number[number]
         known = self._by_number.get(sender.number, Participant())
         return known if known.name in ("", name) else Participant()
-
-    def _content(self) -> dict[str, object]:
-        return {
-            "participants": {number: asdict(each) for number, each in self._by_number.items()},
-            "teams": {assignment: dict(teams) for assignment, teams in self._teams.items()},
-        }
 
 
 def unreadable_times(entries: Iterable[StudentRow]) -> list[str]:

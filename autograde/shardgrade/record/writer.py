@@ -44,7 +44,7 @@ class Claim:
     is_stranger: bool = False
     is_reassigned: bool = False
     flags: Sequence[str] = ()  # about which attempt counts
-    objections: Sequence[str] = ()  # such flags that keep the mark from going out
+    objections: Sequence[str] = ()  # like flags, but they keep the mark from going out
     time_doubt: str = ""  # an objection that holds only if the work may be late
     earlier_times: Mapping[str, str] = field(default_factory=dict)  # by the attempt's number
 

@@ -46,7 +46,8 @@ def _versions(template: Template, handed_in: Path) -> Iterator[Match]:
             if could_be_notebook(name, data := archive.read(name)):
                 with suppress(Held):  # the grader has already flagged a damaged file
                     found = match(template, read_notebook(name, data).cells)
-                    yield from [found] * found.is_this_notebook
+                    if found.is_this_notebook:
+                        yield found
 
 
 def _amount_of_work(version: Match) -> tuple[int, int]:
@@ -65,5 +66,6 @@ def _students_cells(
     for cell, at in zip(version.cells, version.places, strict=True):
         last = last if at is None else version.template.cells[at]
         if last and last.name in names and cell.kind == "code" and cell.text.strip():
-            is_theirs = at is None or last.role in (Role.ANSWER, Role.OPEN)
-            yield from [cell] * (is_theirs and (at is None or last is not question.cell))
+            is_added = at is None
+            if is_added or (last.role in (Role.ANSWER, Role.OPEN) and last is not question.cell):
+                yield cell
