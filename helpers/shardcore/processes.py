@@ -1,7 +1,6 @@
 """What a kernel and a rank both need from the system: threads, signals and memory settings."""
 
 import contextlib
-import ctypes
 import signal
 import sys
 import threading
@@ -29,16 +28,3 @@ def offer_to_the_oom_killer() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_bytes(b"1000")
-
-
-def use_huge_pages() -> None:
-    """Move this process's heap to 2 MB pages, where Linux can. A fork then has less to copy."""
-    if sys.platform != "linux":
-        return
-    madvise, collapse = ctypes.CDLL(None).madvise, 25
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/maps").read_text().splitlines():
-            span, permissions, _, _, _, *name = line.split()
-            if permissions == "rw-p" and name in ([], ["[heap]"]):
-                start, end = (int(address, 16) for address in span.split("-"))
-                madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), collapse)

@@ -14,7 +14,6 @@ from pathlib import Path
 from shardcore.kernel.code_watch import CodeWatch
 from shardcore.kernel.preloading import load_and_watch, preload
 from shardcore.messages import SandboxConfig
-from shardcore.processes import use_huge_pages
 from shardcore.wire import Channels, Report
 from shardgrade.execute import confinement, forked_kernel, linux, visibility, watchdog
 
@@ -31,7 +30,6 @@ def main() -> None:
     def get_ready(imported: tuple[str, ...]) -> CodeWatch:
         watch = load_and_watch(recipe, imported)
         gc.freeze()  # a collection in a child would otherwise copy every page that holds an object
-        use_huge_pages()
         return watch
 
     def start_sandbox(channels: Channels, watch: CodeWatch, scratch: Path, disk_bytes: int) -> None:

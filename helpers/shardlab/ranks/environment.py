@@ -1,11 +1,13 @@
 """The environment that ranks run in."""
 
 import contextlib
+import ctypes
 import functools
 import locale
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -72,3 +74,16 @@ def take_turns() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def use_huge_pages() -> None:
+    """Move this process's heap to 2 MB pages, where Linux can. A fork then has less to copy."""
+    if sys.platform != "linux":
+        return
+    madvise, collapse = ctypes.CDLL(None).madvise, 25
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            span, permissions, _, _, _, *name = line.split()
+            if permissions == "rw-p" and name in ([], ["[heap]"]):
+                start, end = (int(address, 16) for address in span.split("-"))
+                madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), collapse)

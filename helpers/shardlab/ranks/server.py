@@ -16,8 +16,7 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from shardcore.processes import use_huge_pages
-from shardlab.ranks.environment import PRELOAD_ONLY, remove_openmp_file
+from shardlab.ranks.environment import PRELOAD_ONLY, remove_openmp_file, use_huge_pages
 from shardlab.ranks.rank_side import forking, rank
 
 _PRELOAD = (
