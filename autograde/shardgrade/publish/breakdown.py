@@ -14,7 +14,7 @@ from shardcore.notebooks.typed_values import asks_for_id
 from shardgrade.publish import assertions
 from shardgrade.publish.redaction import Redactor
 from shardgrade.record.counting import Counting
-from shardgrade.record.notebook import typed_text
+from shardgrade.record.notebook import beside_answers, typed_text
 from shardgrade.record.result import Mark, Result
 from shardgrade.written import WrittenQuestion
 
@@ -97,8 +97,7 @@ def break_down(
     whole = Breakdown([], [], [])
     flags = [flag for flag in result.receipt.flags if not flag.startswith(TAMPERING)]
     for template in assignment.templates:
-        nodes = json.loads(notebooks[template.name])["cells"] if template.name in notebooks else []
-        reader = _Reader(template, result, nodes, counting)
+        reader = _Reader(template, result, notebooks.get(template.name), counting)
         for exercise in reader.exercises():
             if len(assignment.templates) > 1:
                 exercise.name = f"{template.name}: {exercise.name}"
@@ -113,9 +112,11 @@ def break_down(
 
 class _Reader:
     def __init__(
-        self, template: Template, result: Result, nodes: list[Node], counting: Counting
+        self, template: Template, result: Result, notebook: bytes | None, counting: Counting
     ) -> None:
         self._template, self._result, self._counting = template, result, counting
+        nodes: list[Node] = json.loads(notebook)["cells"] if notebook else []
+        self._beside = beside_answers(template, notebook) if notebook else {}
         self._nodes = {grade_id(node) or node.get("id", ""): node for node in nodes}
         answers = {cell.name for cell in template.having(Role.ANSWER)}
         self._own = {k: n for k, n in self._nodes.items() if k in answers or not grade_id(n)}
@@ -146,6 +147,9 @@ class _Reader:
             exercise.answer, exercise.is_code = typed_text(node), cell.is_code
             exercise.is_quiz = asks_for_id(self._template)
             exercise.attempted = exercise.answer.split() not in ([], cell.released.split())
+            if prose := [each.text for each in self._beside.get(cell.name, ()) if each.is_prose]:
+                parts = [exercise.answer, *prose] if exercise.attempted else prose
+                exercise.answer, exercise.attempted = "\n\n".join(parts), True
             exercise.problem = self._problem(node)
         return exercise
 

@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+from shardcore.errors import Held
 from shardcore.marks.score import Scored
 from shardcore.messages import Ending, Outcome
-from shardcore.notebooks.assemble import Entry
+from shardcore.notebooks.assemble import Entry, assemble
+from shardcore.notebooks.matching import match
+from shardcore.notebooks.reading import read_notebook
+from shardcore.notebooks.template import Template
 from shardgrade.record import sanitize
 
 
@@ -44,6 +49,19 @@ def typed_text(cell: Mapping[str, Any]) -> str:
     """A cell's text before it was made safe for formgrader. Show it only as plain text."""
     typed = cell.get("metadata", {}).get("shardgrade", {}).get("typed")
     return typed or "".join(cell.get("source", ""))
+
+
+def beside_answers(template: Template, rendered: bytes) -> dict[str, list[Entry]]:
+    """The cells that the student added beside each written answer, from what `render` made."""
+    try:
+        cells = read_notebook(f"{template.name}.ipynb", rendered).cells
+    except Held:
+        return {}
+    typed = [
+        replace(cell, text=typed_text({"metadata": cell.metadata, "source": cell.text}))
+        for cell in cells
+    ]
+    return assemble(match(template, typed)).beside_answers
 
 
 def _outputs(outcome: Outcome) -> Iterator[dict[str, Any]]:

@@ -12,12 +12,9 @@ from pathlib import Path
 
 from nbgrader import api
 
-from shardcore.errors import Held
 from shardcore.files import write_files
 from shardcore.marks.score import Scored
-from shardcore.notebooks.assemble import Entry, assemble
-from shardcore.notebooks.matching import match
-from shardcore.notebooks.reading import read_notebook
+from shardcore.notebooks.assemble import Entry
 from shardcore.notebooks.template import Assignment, Role, Template
 from shardcore.notebooks.work import Work
 from shardgrade.course import Course
@@ -221,16 +218,10 @@ def _digest_of_added(entries: Sequence[Entry]) -> str:
 
 
 def _stored_beside_answers(folder: Path, template: Template) -> dict[str, list[Entry]]:
-    path = folder / f"{template.name}.ipynb"
     try:
-        cells = read_notebook(path.name, path.read_bytes()).cells
-    except (OSError, Held):
+        return notebook.beside_answers(template, (folder / f"{template.name}.ipynb").read_bytes())
+    except OSError:
         return {}
-    typed = [
-        replace(cell, text=notebook.typed_text({"metadata": cell.metadata, "source": cell.text}))
-        for cell in cells
-    ]
-    return assemble(match(template, typed)).beside_answers
 
 
 def _key(scored: Scored, cell: str) -> str:

@@ -1,5 +1,6 @@
 """A written answer that is not all in its cell: what the marker reads, and what a mark is for."""
 
+import html
 import json
 
 import pytest
@@ -77,6 +78,23 @@ def test_the_marker_reads_the_text_that_a_flag_on_a_blank_answer_points_to(cours
     rows, read = course.grade(), read_by_the_marker(course)
     for student in handed_in:
         assert NEXT_TO_IT in rows[student]["note"] and read[student].startswith(MORE), student
+
+
+def test_feedback_quotes_all_the_prose_that_was_marked(course):
+    handed_in = {
+        "continued": with_prose(course.work(), "why"),
+        "beside": with_prose(course.work(why=STUB), "hint"),
+        "scratch-code": insert_after(course.work(why=STUB), "why", "mean([1])"),
+    }
+    for student, work in handed_in.items():
+        course.submit(student, work)
+    course.grade()
+    mark(course, "continued", "beside")
+    course.must("feedback", "hw")
+    pages = {student: html.unescape(course.page(student)) for student in handed_in}
+    assert f">{FIRST}\n\n{MORE}</pre>" in pages["continued"]
+    assert f">{MORE}</pre>" in pages["beside"]
+    assert [name for name, page in pages.items() if "answer blank" in page] == ["scratch-code"]
 
 
 def test_prose_between_a_test_and_a_blank_answer_is_flagged_and_shown(course):
