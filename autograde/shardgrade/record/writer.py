@@ -120,7 +120,7 @@ class ResultWriter:
         write_files({folder / name: data for name, data in files.items()})
 
         marks = {_key(each, name): mark for each in scored for name, mark in each.marks.items()}
-        answers = {_key(each, e.name): e for each in scored for e in each.notebook.answers}
+        unanswered = {_key(each, name) for each in scored for name in each.notebook.unanswered}
         digests = {
             _key(each, k): v for each in scored for k, v in _digests_of_marked_text(each).items()
         }
@@ -143,8 +143,7 @@ class ResultWriter:
         for row in submission.notebooks:
             row.flagged = row.flagged or bool(flags)
         for key, comment in gradebook.comments_of(submission).items():
-            is_blank = key in answers and answers[key].is_untouched
-            comment.auto_comment = "No response." if is_blank else None
+            comment.auto_comment = "No response." if key in unanswered else None
         hand_marks = hand_marks_digest(grades)  # a commit makes SQLAlchemy read each row again
         self._book.db.commit()
 

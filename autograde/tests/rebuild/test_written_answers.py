@@ -68,6 +68,7 @@ def test_the_marker_reads_the_text_that_a_flag_on_a_blank_answer_points_to(cours
         "above": with_prose(course.work(why=STUB), "ask-why"),
         "below-the-hint": with_prose(course.work(why=STUB), "hint"),
         "in-a-code-cell": insert_after(course.work(why=STUB), "why", MORE),
+        "in-a-string": insert_after(course.work(why=STUB), "why", f'"""{MORE}"""'),
         "after-the-question": course.work(why=STUB, **{"ask-why": f"{QUESTION} {MORE}"}),
         "inside-the-question": course.work(
             why="", **{"ask-why": QUESTION.replace("?\n", f"?\n{MORE}\n")}
@@ -77,7 +78,11 @@ def test_the_marker_reads_the_text_that_a_flag_on_a_blank_answer_points_to(cours
         course.submit(student, work)
     rows, read = course.grade(), read_by_the_marker(course)
     for student in handed_in:
-        assert NEXT_TO_IT in rows[student]["note"] and read[student].startswith(MORE), student
+        assert NEXT_TO_IT in rows[student]["note"], student
+        assert read[student].lstrip('"').startswith(MORE), student
+    assert {row["hw"] for row in course.term().values()} == {"not yet marked"}
+    mark(course, *handed_in)
+    assert {row["hw"] for row in course.term().values()} == {str(FULL + 1.5)}
 
 
 def test_feedback_quotes_all_the_prose_that_was_marked(course):

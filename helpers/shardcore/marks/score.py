@@ -31,7 +31,7 @@ class Scored:
 def score(notebook: Rebuilt, in_order: Sequence[Outcome]) -> Scored:
     outcomes = {step.name: each for step, each in zip(notebook.steps, in_order, strict=True)}
     marks: dict[str, float | None] = {}
-    flags = []
+    flags, unanswered = [], notebook.unanswered
     for entry in notebook.entries:
         if entry.cell is None or (points := entry.cell.points) is None:
             continue
@@ -41,7 +41,7 @@ def score(notebook: Rebuilt, in_order: Sequence[Outcome]) -> Scored:
             if earned > points:
                 flags.append(f"{entry.name}: the test ended in {earned:g}, but is worth {points:g}")
         else:
-            marks[entry.name] = 0 if entry.cell.role is Role.ANSWER and entry.is_untouched else None
+            marks[entry.name] = 0 if entry.name in unanswered else None
     for ending, description in MISHAPS.items():
         if cells := [name for name, outcome in outcomes.items() if _ending(outcome) is ending]:
             flags.append(f"{some_of(cells)}: {description}")

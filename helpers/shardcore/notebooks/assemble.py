@@ -12,6 +12,7 @@ from shardcore.notebooks.code import (
     defined_names,
     global_names,
     import_lines,
+    is_only_text,
     same_text,
     statements,
 )
@@ -48,8 +49,8 @@ class Entry:
 
     @property
     def is_prose(self) -> bool:
-        """A new cell is a code cell by default, so prose may be in one, perhaps as comments."""
-        return not self.is_code or not statements(self.text)
+        """A new cell is a code cell by default, so prose may be in one, as comments or a string."""
+        return not self.is_code or is_only_text(self.text)
 
     @property
     def is_untouched(self) -> bool:
@@ -98,6 +99,19 @@ class Rebuilt:
             for index, cell in enumerate(cells)
             if cell.is_written_answer
         }
+
+    @property
+    def answered_elsewhere(self) -> list[str]:
+        """The blank written answers that have prose of the student's in their section."""
+        beside = self.beside_answers
+        empty = (each.name for each in self.answers if each.is_untouched and not each.is_code)
+        return [name for name in empty if any(each.is_prose for each in beside[name])]
+
+    @property
+    def unanswered(self) -> set[str]:
+        """The answers that leave a marker nothing to read."""
+        untouched = {each.name for each in self.answers if each.is_untouched}
+        return untouched.difference(self.answered_elsewhere)
 
     def as_handed_out(self) -> bytes:
         """With the student's text and without hidden tests, for a cell that reads a notebook."""
@@ -167,7 +181,9 @@ def assemble(match: Match) -> Rebuilt:
     add(added[len(match.template.cells)])
     left_out = (*_left_out(match, entries), *_misplaced_answers(entries))
     rebuilt = Rebuilt(match.template, tuple(entries), left_out=left_out)
-    return replace(rebuilt, flags=(*flags, *_prose_beside_blank_answers(rebuilt)))
+    for name in rebuilt.answered_elsewhere:
+        flags.append(f"{name}: this cell is blank, but the answer may be next to it")
+    return replace(rebuilt, flags=tuple(flags))
 
 
 def _written_sections(template: Template) -> Iterator[tuple[int, range]]:
@@ -175,14 +191,6 @@ def _written_sections(template: Template) -> Iterator[tuple[int, range]]:
     for index, cell in enumerate(template.cells):
         if cell.is_written_answer:
             yield index, template.section(index)
-
-
-def _prose_beside_blank_answers(rebuilt: Rebuilt) -> Iterator[str]:
-    beside = rebuilt.beside_answers
-    for answer in rebuilt.answers:
-        is_blank = answer.is_untouched and not answer.is_code
-        if is_blank and any(each.is_prose for each in beside[answer.name]):
-            yield f"{answer.name}: this cell is blank, but the answer may be next to it"
 
 
 def _left_out(match: Match, entries: list[Entry]) -> Iterator[str]:

@@ -77,6 +77,14 @@ def statements(source: str) -> list[str]:
         return []
 
 
+def is_only_text(source: str) -> bool:
+    """Whether a cell has only comments and literals, such as a string, or is not Python at all."""
+    return all(
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant | ast.JoinedStr)
+        for node in parse(source).body
+    )
+
+
 def import_lines(source: str) -> list[str]:
     """The top-level imports, with any `try` that guards nothing else."""
     return [
