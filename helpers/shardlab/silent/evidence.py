@@ -45,7 +45,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Claim:
+class RankClaim:
     """A rank's claim that all of `ranks` have this value. Claims are matched by their key."""
 
     about: Literal["shape", "replicated tensor", "weight"]
@@ -101,4 +101,4 @@ class Trained:
     models: tuple[Model, ...]
 
 
-Evidence = Finding | Claim | Trained
+Evidence = Finding | RankClaim | Trained

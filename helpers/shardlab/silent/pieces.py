@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from shardlab.calls.sites import is_library, is_plumbing
-from shardlab.silent.evidence import Claim, Finding, Place, Ranks
+from shardlab.silent.evidence import Finding, Place, RankClaim, Ranks
 from shardlab.silent.memory import checksum, first_bytes, is_readable, span_of
 from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private.observing import local_of
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Replicated:
-    claims: list[Claim]
+    claims: list[RankClaim]
     storage: weakref.ref[torch.UntypedStorage]
     span: range
     first_bytes: bytes
@@ -47,7 +47,7 @@ class Pieces:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._alive: list[_Replicated] = []
-        self._claims: list[Claim] = []
+        self._claims: list[RankClaim] = []
 
     def made(self, tensor: DTensor) -> None:
         coordinate = tensor.device_mesh.get_coordinate()
@@ -60,7 +60,7 @@ class Pieces:
         groups = [ranks_along(tensor, dim) for dim in range(tensor.device_mesh.ndim)]
         for ranks in groups:
             if number := self._witness.sample(("shape", place, ranks)):
-                claim = Claim("shape", ranks, (place, number), tuple(tensor.shape), place)
+                claim = RankClaim("shape", ranks, (place, number), tuple(tensor.shape), place)
                 self._witness.send(claim)
         numbers = {r: self._witness.sample(("values", place, r)) for r in replica_groups(tensor)}
         # What `torch.empty` returns is a placeholder, whose values mean nothing yet.
@@ -68,7 +68,7 @@ class Pieces:
         if any(numbers.values()) and is_readable(local) and not is_placeholder:
             value, storage, span = checksum(local), local.untyped_storage(), span_of(local)
             claims = [
-                Claim("replicated tensor", ranks, (place, number), value, place)
+                RankClaim("replicated tensor", ranks, (place, number), value, place)
                 for ranks, number in numbers.items()
                 if number
             ]

@@ -8,7 +8,7 @@ import torch
 
 from shardlab.calls.call import Call
 from shardlab.calls.sites import FUNCTIONAL
-from shardlab.silent.evidence import Claim, Ranks, Replication
+from shardlab.silent.evidence import RankClaim, Ranks, Replication
 from shardlab.silent.memory import TensorNotes, checksum, covers, is_readable, live_tensors, span_of
 from shardlab.silent.witness import Witness, stack
 from shardlab.torch_private import StorageWeakRef, storage_key
@@ -89,7 +89,7 @@ class Traffic:
                 self._witness.send(claim)
                 self._claims.drop(tensor)
             if place and _is_same_memory(tensor.grad, gradient) and is_readable(tensor):
-                claim = Claim("weight", reduction.ranks, reduction.key, checksum(tensor), place)
+                claim = RankClaim("weight", reduction.ranks, reduction.key, checksum(tensor), place)
                 self._claims.put(tensor, claim)
 
     def replications(self, gradient: torch.Tensor) -> list[Replication]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from shardlab.formatting import name_ranks
-from shardlab.silent.evidence import Claim, Evidence, Finding, Ranks, Trained
+from shardlab.silent.evidence import Evidence, Finding, RankClaim, Ranks, Trained
 from shardlab.silent.replicas import START_ALIKE, differing_replicas
 
 WIDTH = 100
@@ -16,14 +16,14 @@ class Verdict:
     def __init__(self, world_size: int) -> None:
         self._world_size = world_size
         self._findings: dict[int, list[Finding]] = defaultdict(list)
-        self._claims: dict[int, list[Claim]] = defaultdict(list)
+        self._claims: dict[int, list[RankClaim]] = defaultdict(list)
         self._trained: dict[int, Trained] = {}
 
     def add(self, rank: int, evidence: Evidence) -> None:
         match evidence:
             case Finding():
                 self._findings[rank].append(evidence)
-            case Claim():
+            case RankClaim():
                 self._claims[rank].append(evidence)
             case Trained():
                 self._trained[rank] = evidence
@@ -54,7 +54,7 @@ class Verdict:
         return [text for texts in by_kind.values() for text in texts[:MOST_OF_A_KIND]]
 
     def _broken_claims(self, about: str) -> Iterator[tuple[Finding, Ranks]]:
-        matched: dict[Hashable, dict[int, Claim]] = defaultdict(dict)
+        matched: dict[Hashable, dict[int, RankClaim]] = defaultdict(dict)
         for rank, claims in sorted(self._claims.items()):
             for claim in claims:
                 if claim.about == about:
@@ -64,7 +64,7 @@ class Verdict:
                 yield _disagreement(by_rank), tuple(by_rank)
 
 
-def _disagreement(claims: dict[int, Claim]) -> Finding:
+def _disagreement(claims: dict[int, RankClaim]) -> Finding:
     (rank, first), *others = claims.items()
     if first.about == "shape":
         other_rank, other = next(each for each in others if each[1].value != first.value)

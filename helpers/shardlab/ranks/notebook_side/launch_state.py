@@ -20,7 +20,7 @@ from shardlab.ranks.protocol import (
     Report,
     Returned,
 )
-from shardlab.silent.evidence import Claim, Finding, Trained
+from shardlab.silent.evidence import Finding, RankClaim, Trained
 from shardlab.silent.verdict import Verdict
 
 
@@ -55,7 +55,7 @@ class LaunchState:
             case Received():
                 if call := self._from_anyone.pop((rank, report.serial), None):
                     self._pair(dataclasses.replace(call, peer=report.source))
-            case Finding() | Claim() | Trained():
+            case Finding() | RankClaim() | Trained():
                 self.verdict.add(rank, report)
             case Prompting():
                 self.prompts[rank] = report.text
