@@ -29,7 +29,7 @@ ENVIRONMENT = os.environ | {
     "PYTHONPATH": f"{ROOT / 'helpers'}{os.pathsep}{ROOT / 'autograde'}",
 }
 ASSIGNMENTS = sorted(folder.name for folder in (ROOT / "source").glob("[0-9]*"))
-SHARDGRADE = [["shardgrade", "grade", "--jobs", "2"]]
+SHARDGRADE = [["shardgrade", "grade"]]
 CONTENDERS = {
     "shardgrade": SHARDGRADE,
     "nbgrader, two processes": [

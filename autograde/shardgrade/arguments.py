@@ -91,7 +91,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--jobs",
         metavar="N",
         type=_positive,
-        help="how many submissions run at once (default: one for each core)",
+        help="how many submissions run at once (default: on Linux, one more than the cores)",
     )
     grade.add_argument("--student", metavar="ID", help="the student who handed in PATH")
     grade.add_argument(

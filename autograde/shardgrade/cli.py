@@ -93,7 +93,10 @@ def _start_pool(root: Path, config: Config, options: argparse.Namespace) -> "Poo
 
 
 def _default_jobs(memory_bytes: int) -> int:
-    """One for each core, or as many as fit in memory if every one reaches its limit."""
+    """One more than the cores, or as many as fit in memory if every one reaches its limit.
+
+    A submission often waits for its own processes, and the extra one uses the core meanwhile.
+    """
     if sys.platform != "linux":  # which alone says how long others have kept a submission waiting
         return 1
-    return max(1, min(container.cores(), container.memory()[0] // memory_bytes))
+    return max(1, min(container.cores() + 1, container.memory()[0] // memory_bytes))

@@ -91,7 +91,7 @@ def test_the_launcher_keeps_within_the_limits(enter, version):
         capacity.check_room(33, "fork")
 
 
-@pytest.mark.parametrize(("limit", "quota", "jobs"), [(9 * GB, 800000, 2), (40 * GB, 300000, 3)])
+@pytest.mark.parametrize(("limit", "quota", "jobs"), [(9 * GB, 800000, 2), (40 * GB, 300000, 4)])
 def test_the_grader_keeps_within_the_limits(enter, version, limit, quota, jobs):
     enter("/", version(".", limit, quota=quota))
     assert cli._default_jobs(4 * GB) == jobs

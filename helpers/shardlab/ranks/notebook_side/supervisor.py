@@ -195,7 +195,7 @@ class Supervisor:
     def _is_over(self) -> bool:
         launch = self._launch
         stuck = launch.stuck()
-        at_odds = {rank for meeting in launch.mismatches for rank in meeting.calls}
+        at_odds = launch.mismatched_ranks()
         if at_odds or not all(isinstance(end, Returned) for end in launch.outcomes.values()):
             settled = stuck | at_odds | set(launch.outcomes)
             return len(settled) == len(launch.ranks) or self._lasted("failed", True) > GRACE
