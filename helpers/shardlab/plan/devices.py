@@ -3,7 +3,7 @@
 import numbers
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shardlab.plan.inputs import PlanError, did_you_mean, parse_size, whole
 
@@ -18,20 +18,22 @@ class Gpu(NamedTuple):
     link_gb_s: float  # one way, by NVLink if it has that and otherwise by PCIe
     host_gb_s: float  # one way, by PCIe to the CPU's memory
     network_gbps: float  # assumed for each GPU of a machine, unless a Cluster says otherwise
+    # Which fitted speed constants it gets: "hopper" for Hopper and newer, "ampere" for any older.
+    constants: Literal["ampere", "hopper"]
     has_bf16: bool = True  # on its tensor cores. TF32 arrived in the same generation
 
 
 GPUS = {
-    "t4": Gpu(15_360, 65, 8.1, 320, 16, 16, 12.5, has_bf16=False),
-    "l4": Gpu(23_034, 121, 30.3, 300, 32, 32, 12.5),
-    "a10g": Gpu(23_028, 70, 35, 600, 32, 32, 12.5),
-    "rtx-4090": Gpu(24_564, 165, 82.6, 1008, 32, 32, 12.5),
-    "l40s": Gpu(46_068, 362, 91.6, 864, 32, 32, 50),
-    "a100-40gb": Gpu(40_960, 312, 19.5, 1555, 300, 32, 200),
-    "a100-80gb": Gpu(81_920, 312, 19.5, 2039, 300, 32, 200),
-    "h100": Gpu(81_559, 989, 67, 3350, 450, 64, 400),
-    "h200": Gpu(143_771, 989, 67, 4800, 450, 64, 400),
-    "b200": Gpu(183_359, 2250, 75, 8000, 900, 64, 400),
+    "t4": Gpu(15_360, 65, 8.1, 320, 16, 16, 12.5, constants="ampere", has_bf16=False),
+    "l4": Gpu(23_034, 121, 30.3, 300, 32, 32, 12.5, constants="ampere"),
+    "a10g": Gpu(23_028, 70, 35, 600, 32, 32, 12.5, constants="ampere"),
+    "rtx-4090": Gpu(24_564, 165, 82.6, 1008, 32, 32, 12.5, constants="ampere"),
+    "l40s": Gpu(46_068, 362, 91.6, 864, 32, 32, 50, constants="ampere"),
+    "a100-40gb": Gpu(40_960, 312, 19.5, 1555, 300, 32, 200, constants="ampere"),
+    "a100-80gb": Gpu(81_920, 312, 19.5, 2039, 300, 32, 200, constants="ampere"),
+    "h100": Gpu(81_559, 989, 67, 3350, 450, 64, 400, constants="hopper"),
+    "h200": Gpu(143_771, 989, 67, 4800, 450, 64, 400, constants="hopper"),
+    "b200": Gpu(183_359, 2250, 75, 8000, 900, 64, 400, constants="hopper"),
 }
 _ALIASES = {"4090": "rtx-4090", "t4-16gb": "t4", "h100-80gb": "h100", "h200-141gb": "h200"}
 SMALLEST_GPU = 2 * 10**9  # bytes. A smaller size is a budget for tensors, as in the lessons

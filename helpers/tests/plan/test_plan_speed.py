@@ -21,6 +21,7 @@ from shardlab.plan import (
     search,
 )
 from shardlab.plan.command.timed_runs import read_runs
+from shardlab.plan.devices import GPUS
 from shardlab.plan.reading.shape import gpt_shape
 
 GPT = gpt_shape(layers=24, width=2048, heads=16, vocab=50_304)
@@ -297,6 +298,15 @@ def test_without_tensor_cores_no_forecast_beats_the_fp32_peak(gpu, precision, pe
     job = Job(GPT, batch=16, seq=512, precision=precision)
     rate = forecast(job, Layout(), Cluster(gpu)).tokens_per_second * flops_per_token(job)
     assert 0.4 * peak < rate / 1e12 < peak
+
+
+@pytest.mark.parametrize(("like", "tflops"), [("h100", 148), ("a100-80gb", 2000)])
+def test_an_added_gpu_gets_the_constants_that_it_states_whatever_its_peak(
+    monkeypatch, like, tflops
+):
+    monkeypatch.setitem(GPUS, "added", GPUS[like]._replace(tflops=tflops))
+    assert Cluster("added").constants == Cluster(like).constants
+    assert Cluster("h100").constants != Cluster("a100-80gb").constants
 
 
 def test_tf32_is_priced_only_if_it_is_asked_for_and_the_gpu_has_it(capsys):

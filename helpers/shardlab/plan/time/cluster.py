@@ -41,6 +41,7 @@ HOPPER = Constants(
     congestion=0.57,
     overlap=0.53,
 )
+FITTED_CONSTANTS = {"ampere": Constants(), "hopper": HOPPER}  # each of GPUS says which it gets
 
 
 class Calibration(NamedTuple):
@@ -84,7 +85,7 @@ class Cluster:
             raise PlanError(f"A memory size says nothing of speed. Name one of {', '.join(GPUS)}.")
         gpu, node = GPUS[name], whole("node", self.node, 1024)
         filled: dict[str, Any] = {"device": name, "node": node}
-        filled["constants"] = self.constants or (HOPPER if gpu.tflops > 900 else Constants())
+        filled["constants"] = self.constants or FITTED_CONSTANTS[gpu.constants]
         for field, default in {
             "network_gbps": gpu.network_gbps * node,
             "tflops": gpu.tflops,
