@@ -51,6 +51,8 @@ def add_exercise(course, hints_id):
     path = course / "source" / NAME / f"{NAME}.ipynb"
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += cells
+    title, row = notebook.cells[0], f"| 8. `{EXERCISE}` | a mean | 2 |"
+    title.source = re.sub(r"(?m)^\| 7\. .*", rf"\g<0>\n{row}", title.source)
     nbformat.write(notebook, path)
     notes = "# loses: mean_hidden\n# says: The mean is wrong\n"
     stored = [f"# %% right: {n}\n{SUM}    return {each}\n" for n, each in enumerate(RIGHT)]
