@@ -10,7 +10,6 @@ from typing import Any
 from nbconvert.exporters import NotebookExporter
 from nbformat import NotebookNode
 from nbformat.warnings import MissingIDFieldWarning
-from nbgrader import utils
 from nbgrader.converters import Autograde, GenerateAssignment
 from nbgrader.nbgraderformat import SchemaTooOldError
 from nbgrader.preprocessors import CheckCellMetadata, ClearHiddenTests, ClearSolutions, SaveCells
@@ -20,7 +19,7 @@ from shardcore.notebooks.template import Assignment, Cell, Template, grade_id, r
 from shardcore.terminal import command_line
 from shardgrade.course import Course
 from shardgrade.errors import ShardgradeError
-from shardgrade.nbgrader_hooks import ClearUnusedAttachments
+from shardgrade.nbgrader_hooks import ClearUnusedAttachments, other_files, starter_files
 
 
 def load_assignments(course: Course, names: Sequence[str] = ()) -> list[Assignment]:
@@ -43,22 +42,34 @@ def load_assignment(course: Course, name: str) -> Assignment:
     if name not in known:
         raise ShardgradeError(f"There is no assignment {name!r}. Choose from: {', '.join(known)}.")
     folder = course.folder("source", name)
-    others = sorted(
-        map(Path, utils.find_all_files(str(folder), [*course.layout.ignore, "*.ipynb"]))
-    )
+    files = other_files(folder, course.layout.ignore)
+    starters = starter_files(folder, files, course.config)
     editable = Autograde(course.layout, config=course.config).exclude_overwriting.get(name, [])
     return Assignment(
         name=name,
         templates=tuple(
             _compile(course, name, path) for path in sorted(folder.glob("[!.]*.ipynb"))
         ),
-        files={path.relative_to(folder).as_posix(): path.read_bytes() for path in others},
+        files=files | starters,
         editable=frozenset(editable),
+        solved={name: files[name] for name in starters},
     )
 
 
-def require_python(assignment: Assignment) -> None:
+def require_editable(assignment: Assignment) -> None:
+    """Otherwise the instructor's file would replace the one with the student's work in it."""
+    if unlisted := sorted(assignment.solved.keys() - assignment.editable):
+        listed = {assignment.name: sorted([*assignment.editable, *unlisted])}
+        raise ShardgradeError(
+            f"{assignment.name}/{unlisted[0]} has solution markers, but the grader would ignore "
+            "each student's version of it. Remove the markers, or add this to nbgrader_config.py: "
+            f"c.Autograde.exclude_overwriting.update({listed})"
+        )
+
+
+def require_gradable(assignment: Assignment) -> None:
     """`build` works for any kernel, but the grader runs cells in IPython."""
+    require_editable(assignment)
     for template in assignment.templates:
         kernel = template.metadata.get("kernelspec", {})
         if not (language := kernel.get("language", "python")).lower().startswith("python"):

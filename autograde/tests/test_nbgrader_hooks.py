@@ -72,6 +72,16 @@ def test_only_the_pictures_that_the_release_shows_are_released(course, button):
     assert list(find(released, "why")["attachments"]) == names[:1]
 
 
+def test_the_generate_button_releases_no_solution_from_a_file_that_students_edit(course):
+    course.configure(SHIPPED.read_text())
+    course.configure("c.Autograde.exclude_overwriting = {'hw': ['notes.txt']}")
+    (course.root / "source/hw/notes.txt").write_text("Why?\nBEGIN SOLUTION\nSo.\nEND SOLUTION\n")
+    with chdir(course.root):
+        assert NbGraderAPI(config=load_config(course.root)).generate_assignment("hw")["success"]
+    assert (course.root / "release/hw/notes.txt").read_text() == "Why?\nYOUR ANSWER HERE\n"
+    course.must("build", "--check")
+
+
 @pytest.mark.stress
 def test_formgraders_buttons_show_the_refusal_in_a_browser(graded, browser, tmp_path):
     before = results(graded)

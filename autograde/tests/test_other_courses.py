@@ -23,6 +23,7 @@ REPORTS = "import sys\nif double(5) != 10:\n    sys.stderr.write('double(5) is w
 SUITE = """\
 import unittest
 unittest.TextTestRunner().run(unittest.FunctionTestCase(lambda: expect(double(1), 2)));"""
+SOLVED = "### BEGIN SOLUTION\nTWO = 2\n### END SOLUTION"
 WARNS = "import warnings\nwarnings.warn('old')\nexpect(double(1), 2)"
 
 
@@ -107,15 +108,19 @@ def test_a_module_that_was_renamed_on_the_way_is_still_imported(tiny, name):
 
 def test_an_editable_file_in_the_wrong_place_is_used_or_named_in_a_flag(tiny):
     tiny.configure("c.Autograde.exclude_overwriting = {'hw': ['units.py']}")
+    tiny.configure("c.ClearSolutions.code_stub = {'python': 'TWO = None'}")
     stub, right, wrong = "TWO = None", "TWO = 2", "TWO = 3"
-    write_tree(tiny.root, {"source/hw/units.py": stub, "source/hw/given/units.py": "ONE = 1"})
+    write_tree(tiny.root, {"source/hw/units.py": SOLVED, "source/hw/given/units.py": "ONE = 1"})
     work = tiny.work(double="from units import TWO\ndouble = lambda x: TWO * x")
     cases = {  # the files, with the notebook in a/; the score; and the flag
         "above": ({"units.py": right}, FULL, "so units.py was used"),
         "below": ({"a/src/units.py": right}, FULL, "so a/src/units.py was used"),
         "renamed": ({"b/Units (1).py": right}, FULL, "so b/Units (1).py was used"),
         "two": ({"b/units.py": right, "c/units.py": wrong}, 4, "b/units.py, c/units.py"),
-        "beside-stub": ({"a/units.py": stub, "units.py": right}, 4, "the version in units.py"),
+        "beside-stub": ({"a/units.py": stub, "units.py": right}, FULL, "is unchanged, so units.py"),
+        "library-name": ({"a/code/units.py": right}, FULL, "so a/code/units.py was used"),
+        "final": ({"a/units.py": wrong, "a/units_final.py": right}, 4, "in a/units_final.py"),
+        "missing": ({}, 4, "units.py was not handed in"),
         "zipped": ({"files.zip": zipped({"units.py": right})}, 4, "units.py was not handed in"),
         "namesake": ({"a/given/units.py": "ONE = 1"}, 4, "units.py was not handed in"),
         "old-copy": ({"a/units.py": right, "old/units.py": wrong}, FULL, ""),
@@ -128,6 +133,54 @@ def test_an_editable_file_in_the_wrong_place_is_used_or_named_in_a_flag(tiny):
     for student, (_, score, flag) in cases.items():
         assert outcome(rows[student]) == ("flagged" if flag else "graded", score), student
         assert flag in rows[student]["note"], student
+    assert "ignored" not in rows["library-name"]["note"]
+    assert "shardgrade grade hw FOLDER --student ID" in rows["final"]["note"]
+    chosen = write_tree(tiny.root.parent / "chosen", {"hw.ipynb": work, "units.py": right})
+    assert outcome(tiny.grade(chosen, "--student", "final")["final"]) == ("graded", FULL)
+
+
+def with_units(course, text, is_listed=True):
+    """The solution, and the work that this returns, both need units.py."""
+    course.configure("c.Autograde.exclude_overwriting.update({'hw': ['units.py']})" * is_listed)
+    write_tree(course.root, {"source/hw/units.py": text})
+    source = source_notebook()
+    source.cells.append(check("two", "from units import TWO\nassert TWO == 2", 1))
+    course.write_source(source)
+    return course
+
+
+def test_an_editable_files_solution_is_checked_but_not_released_or_graded(tiny):
+    with_units(tiny, f"ONE = 1\n{SOLVED}").submit("ada", tiny.work(double="from units import ONE"))
+    starter = "ONE = 1\n# YOUR CODE HERE\nraise NotImplementedError()"
+    assert (tiny.root / "release/hw/units.py").read_text() == starter
+    assert outcome(tiny.grade()["ada"]) == ("flagged", 4)
+    assert "NotImplementedError" in str(tiny.graded_cell("ada", "two")["outputs"])
+
+
+def test_an_editable_file_with_no_markers_earns_nothing_in_silence(tiny):
+    assert "Students get hw/units.py exactly" in with_units(tiny, "TWO = 2\n").must("build").out
+    tiny.submit("missing", tiny.work())
+    tiny.submit("same", {"hw.ipynb": tiny.work(), "units.py": "TWO = 2\r\n"})
+    rows = tiny.grade()
+    assert outcome(rows["missing"]) == ("flagged", FULL)
+    assert "units.py is the instructor's own version" in rows["same"]["note"]
+
+
+def test_starter_code_in_source_is_named_when_the_solution_fails(tiny):
+    with_units(tiny, "TWO = None").submit("ada", tiny.work())
+    assert "only the starter code of units.py" in tiny.run("grade", "hw").err
+
+
+@pytest.mark.parametrize("command", ["build", "grade", "gradescope"])
+def test_a_module_with_solutions_that_is_not_editable_is_refused_with_the_setting(course, command):
+    ran = with_units(course, SOLVED, is_listed=False).run(command, "hw")
+    assert ran.code == 1
+    assert "c.Autograde.exclude_overwriting.update({'hw': ['units.py']})" in ran.err
+
+
+def test_a_solution_with_no_end_in_an_editable_file_is_refused(course):
+    ran = with_units(course, "### BEGIN SOLUTION\nTWO = 2").run("build")
+    assert "units.py: no end solution statement" in ran.err
 
 
 def test_a_file_that_is_opened_from_outside_the_notebooks_folder_is_named_in_a_flag(tiny):

@@ -6,9 +6,14 @@ from collections.abc import Sequence
 
 from shardcore.errors import CommandError
 from shardcore.notebooks.template import Assignment
-from shardcore.wording import counted
+from shardcore.wording import counted, some_of
 from shardgrade import build as building
-from shardgrade.assignment import load_assignment, load_assignments, require_python
+from shardgrade.assignment import (
+    load_assignment,
+    load_assignments,
+    require_editable,
+    require_gradable,
+)
 from shardgrade.commands.records import Records, changing
 from shardgrade.commands.taking_in import no_submissions, take_in
 from shardgrade.commands.terminal import say, say_list, short_path
@@ -26,6 +31,15 @@ from shardgrade.settings import read_settings
 
 def build(course: Course, options: Namespace) -> int:
     assignments = load_assignments(course, options.assignments)
+    for assignment in assignments:
+        require_editable(assignment)
+        for name in sorted(
+            assignment.editable & assignment.files.keys() - assignment.solved.keys()
+        ):
+            say(
+                f"Students get {assignment.name}/{name} exactly as it is in source/. If it holds "
+                "a solution, put that between the lines ### BEGIN SOLUTION and ### END SOLUTION."
+            )
     orphans = [] if options.assignments else building.orphans(course)
     for folder in orphans:
         say(f"{short_path(folder)} has no source. Delete it if you removed that assignment.")
@@ -47,7 +61,7 @@ def build(course: Course, options: Namespace) -> int:
 
 def grade(course: Course, options: Namespace) -> int:
     assignment = load_assignment(course, options.assignment)
-    require_python(assignment)
+    require_gradable(assignment)
     if options.no_isolation:
         say(
             "Running without isolation: submissions can read and change your files.", to_stderr=True
@@ -143,12 +157,12 @@ def _say_times(records: Records, results: Sequence[Result], options: Namespace) 
         say(f"This work counts as handed in at {records.show_time(options.at)}.")
     late = [each for each in results if each.lateness.late_by or each.lateness.in_lms]
     say_list("Late", (f"{each.student}: {each.lateness}" for each in late))
-    if untimed := sum(each.lateness.is_unknown for each in results):
+    if untimed := [each.student for each in results if each.lateness.is_unknown]:
         say("")
-        some = counted(untimed, "submission")
+        some = f"{counted(len(untimed), 'submission')} ({some_of(untimed)})"
         say(f"The hand-in time of {some} is unknown, so no late penalty applies.")
         say("To set a submission's time, grade its file with --at TIME.")
-        say("For Moodle, give the grading worksheet to `shardgrade roster`, which reads the times.")
+        say("For Moodle, give `shardgrade roster` a worksheet that is newer than the zip.")
 
 
 def _say_what_counts(

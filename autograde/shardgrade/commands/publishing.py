@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shardcore.files import write_files
 from shardcore.notebooks.template import Assignment, Role
-from shardgrade.assignment import load_assignment, load_assignments, require_python
+from shardgrade.assignment import load_assignment, load_assignments, require_gradable
 from shardgrade.commands.records import Records, changing, reading
 from shardgrade.commands.terminal import say, say_list, short_path
 from shardgrade.course import Course
@@ -47,7 +47,8 @@ def feedback(course: Course, options: Namespace) -> int:
         say_list("Not in the zip, so send these pages yourself", left_out)
     if unfinished := sum(bool(each.unfinished) and not each.held for each in results):
         command = records.command("export", *["--auto-only"] * options.auto_only)
-        say(f"{unfinished} of the marks are not final. To see why, run: {command}")
+        verb = "is" if unfinished == 1 else "are"
+        say(f"{unfinished} of the marks {verb} not final. To see why, run: {command}")
     return 0
 
 
@@ -108,7 +109,8 @@ def _export_into(course: Course, options: Namespace) -> int:
 
 
 def _say_what_was_filled(sheet: LmsSheet, filled: Filled) -> None:
-    say(f"{filled.count} marks are in the column {sheet.title!r} of {sheet.format}.")
+    marks = "1 mark is" if filled.count == 1 else f"{filled.count} marks are"
+    say(f"{marks} in the column {sheet.title!r} of {sheet.format}.")
     if sheet.column.is_new and filled.count:
         say("That column is new. When you import the file, Canvas offers to make it an assignment.")
     if sheet.scale != 1:
@@ -168,7 +170,7 @@ def report(course: Course, options: Namespace) -> int:
 
 def gradescope(course: Course, options: Namespace) -> int:
     assignment = load_assignment(course, options.assignment)
-    require_python(assignment)
+    require_gradable(assignment)
     path = options.output or _beside_results(course, f"{assignment.name}-gradescope.zip")
     write_files({path: autograder_zip(course, assignment)})
     points = sum(

@@ -346,3 +346,13 @@ def test_a_reworded_task_is_not_taken_for_the_written_answer_of_a_notebook_with_
     course.submit("ada", work)
     course.grade()
     assert course.graded_cell("ada", "why")["source"] == RIGHT["why"]
+
+
+def test_the_command_that_is_named_for_two_different_copies_grades_the_chosen_one(course):
+    copies = {"Ada Lee_41_assignsubmission_file/hw.ipynb": course.work(WRONG)}
+    copies["Ada Lee_41_assignsubmission_file/final.ipynb"] = course.work()
+    download = course.download(copies)
+    [(student, row)] = course.grade(download).items()
+    assert "shardgrade grade hw FILE --student ID" in row["note"]
+    course.grade(course.file("final.ipynb", course.work()), "--student", student)
+    assert outcome(course.grade(download)[student]) == ("graded", FULL)

@@ -4,7 +4,7 @@ import enum
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -103,8 +103,9 @@ class Template:
 class Assignment:
     name: str
     templates: tuple[Template, ...]
-    files: dict[str, bytes]  # whatever else is in the source folder
+    files: dict[str, bytes]  # whatever else is in the source folder, as students get it
     editable: frozenset[str]  # those of the files that a student's own version replaces
+    solved: dict[str, bytes] = field(default_factory=dict)  # those with solutions, as in source/
 
     @property
     def max_score(self) -> float:

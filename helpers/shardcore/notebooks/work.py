@@ -49,14 +49,16 @@ class Work:
 
 def libraries(assignment: Assignment) -> set[str]:
     """The packages that the instructor's notebooks and modules import."""
-    modules = (data for name, data in assignment.files.items() if name.endswith(".py"))
+    files = [*assignment.files.items(), *assignment.solved.items()]
+    modules = (data for name, data in files if name.endswith(".py"))
     return imported_packages(
         [*assignment.code, *(data.decode(errors="replace") for data in modules)]
     )
 
 
 def model_work(assignment: Assignment) -> Work:
-    return Work(tuple(map(solution, assignment.templates)), assignment.files, _trusts(assignment))
+    files = assignment.files | assignment.solved
+    return Work(tuple(map(solution, assignment.templates)), files, _trusts(assignment))
 
 
 def _trusts(assignment: Assignment) -> tuple[Trust, ...]:
@@ -84,7 +86,7 @@ def rebuild(assignment: Assignment, contents: HandedIn) -> Work:
         else:
             unrelated.append(f"{name} is not the notebook for {assignment.name}")
 
-    chosen = dict(_choose(found) for found in versions.values() if found)
+    chosen = dict(_choose(assignment, found) for found in versions.values() if found)
     if not chosen:
         raise Held("; ".join(damaged + unrelated) or _no_notebook(contents))
     by_template = {rebuilt.template.name: rebuilt for rebuilt in chosen.values()}
@@ -101,7 +103,7 @@ def rebuild(assignment: Assignment, contents: HandedIn) -> Work:
         flags += [*rebuilt.flags, *tampering.signs(rebuilt)]
     has_cells = any(e.cell is None and e.is_code for each in chosen.values() for e in each.entries)
     is_blank = not has_cells and not any(map(is_attempted, chosen.values()))
-    if is_blank and all(files.get(k) == assignment.files.get(k) for k in assignment.editable):
+    if is_blank and not any(_is_edited(assignment, k, files.get(k)) for k in assignment.editable):
         flags.append(UNTOUCHED)
     ordered = [by_template.get(each.name) or blank(each) for each in assignment.templates]
     ordered = [replace(each, left_out=(*each.left_out, *unused)) for each in ordered]
@@ -119,13 +121,16 @@ def _recognise(assignment: Assignment, name: str, data: bytes) -> Rebuilt | None
     return replace(assemble(best), python=notebook.python) if best else None
 
 
-def _choose(versions: dict[str, Rebuilt]) -> tuple[str, Rebuilt]:
+def _choose(assignment: Assignment, versions: dict[str, Rebuilt]) -> tuple[str, Rebuilt]:
     """The one version that has work in it. Which of two is the final one is not ours to guess."""
     attempts = {name: each for name, each in versions.items() if is_attempted(each)} or versions
     distinct = {answer_texts(each): name for name, each in attempts.items()}
     if len(distinct) > 1:
         listed = " and ".join(distinct.values())
-        raise Held(f"{listed} have different answers; remove all but one")
+        raise Held(
+            f"{listed} have different answers. Hand in only one, or the instructor can choose one "
+            f"with: shardgrade grade {assignment.name} FILE --student ID"
+        )
     return max(attempts.items(), key=lambda item: len(item[1].entries))
 
 
@@ -149,50 +154,70 @@ def _files(
     assignment: Assignment, submitted: dict[str, bytes], home: PurePosixPath
 ) -> tuple[dict[str, bytes], list[str]]:
     """The instructor's files, and those of the student's that stand in for nothing of ours."""
+    # An editable file with no solution markers may be the solution, so nobody is given ours.
+    unmarked = assignment.editable - assignment.solved.keys()
     files = dict(assignment.files)
     ours = {_module(PurePosixPath(name)) for name in files if name.endswith(".py")}
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
     shadows = set()
-    misplaced = set(assignment.editable)
-    for name, data in (_original_names(submitted) | submitted).items():
+    theirs = {}
+    named = _original_names(submitted) | submitted
+    versions = {n for each in assignment.editable for n in _namesakes(assignment, named, each)}
+    for name, data in named.items():
         if not PurePosixPath(name).is_relative_to(home):
             continue
         path = PurePosixPath(name).relative_to(home)
         if str(path) in assignment.editable:
-            files[str(path)] = data
-            misplaced.discard(str(path))
+            theirs[str(path)] = data
         elif str(path) in folders or any(str(each) in files for each in (path, *path.parents)):
             continue
         elif _is_module(path) and (_module(path) in ours or packages.is_importable(_module(path))):
-            shadows.add(path.parts[0])
+            shadows.update([] if name in versions else [path.parts[0]])
         elif len(name.encode()) <= 255:
             files[str(path)] = data
     flags = [
         f"{name} was ignored, because it would replace a module of the same name"
         for name in sorted(shadows)
     ]
-    for wanted in sorted(misplaced):
-        versions = _edited_versions(assignment, submitted, wanted)
-        if len(versions) == 1:
-            [(files[wanted], name)] = versions.items()
-            flags.append(f"{home / wanted} was not handed in, so {name} was used in its place")
-    return files, flags
+    for wanted in sorted(assignment.editable):
+        if _is_edited(assignment, wanted, theirs.get(wanted)):
+            continue
+        edited = _edited(assignment, submitted, wanted, _namesakes(assignment, submitted, wanted))
+        if len(edited) == 1:
+            state = "is unchanged" if wanted in theirs else "was not handed in"
+            [(theirs[wanted], name)] = edited.items()
+            flags.append(f"{home / wanted} {state}, so {name} was used in its place")
+        elif wanted in theirs and wanted in unmarked:
+            flags.append(f"{home / wanted} is the instructor's own version, with no change")
+    return {name: data for name, data in files.items() if name not in unmarked} | theirs, flags
 
 
-def _edited_versions(
-    assignment: Assignment, submitted: dict[str, bytes], editable: str
-) -> dict[bytes, str]:
-    """A name for each version of an editable file that differs from the instructor's."""
+def _is_edited(assignment: Assignment, editable: str, data: bytes | None) -> bool:
     original = assignment.files.get(editable)
-    names = _namesakes(assignment, submitted, editable)
-    return {submitted[name]: name for name in names if submitted[name] != original}
+    return data is not None and (original is None or data.splitlines() != original.splitlines())
 
 
-def _namesakes(assignment: Assignment, submitted: dict[str, bytes], editable: str) -> list[str]:
-    """The files with its name, in any folder, but for those that are another of the course's."""
+def _edited(
+    assignment: Assignment, submitted: dict[str, bytes], editable: str, names: list[str]
+) -> dict[bytes, str]:
+    """One of the names for each version of an editable file that differs from the released one."""
+    return {submitted[n]: n for n in names if _is_edited(assignment, editable, submitted[n])}
 
-    def title(name: str) -> str:
-        return file_names.before_renaming(PurePosixPath(name).name).casefold()
+
+def _namesakes(
+    assignment: Assignment, submitted: dict[str, bytes], editable: str, loosely: bool = False
+) -> list[str]:
+    """The files with its name, in any folder, but for those that are another of the course's.
+
+    `loosely` adds those with more in their names, such as work_final.py for work.py.
+    """
+
+    def title(name: str) -> PurePosixPath:
+        return PurePosixPath(file_names.before_renaming(PurePosixPath(name).name).casefold())
+
+    def is_alike(found: PurePosixPath, wanted: PurePosixPath) -> bool:
+        is_longer = wanted.stem in found.stem and wanted.suffix in found.suffixes
+        return found == wanted or (loosely and is_longer)
 
     ours = assignment.files.keys() | assignment.editable
 
@@ -200,7 +225,7 @@ def _namesakes(assignment: Assignment, submitted: dict[str, bytes], editable: st
         endings = (each for each in ours if f"/{name}".endswith(f"/{each}"))
         return max(endings, key=len, default=editable)
 
-    return [n for n in submitted if title(n) == title(editable) and known_as(n) == editable]
+    return [n for n in submitted if is_alike(title(n), title(editable)) and known_as(n) == editable]
 
 
 def _unused_edits(
@@ -208,9 +233,14 @@ def _unused_edits(
 ) -> Iterator[str]:
     """Why an editable file that is graded may not be the one that the student meant."""
     for wanted in sorted(assignment.editable):
-        versions = _edited_versions(assignment, submitted, wanted)
+        alike = _namesakes(assignment, submitted, wanted, loosely=True)
+        versions = _edited(assignment, submitted, wanted, alike)
         if ignored := [name for data, name in versions.items() if data != used.get(wanted)]:
-            yield f"{wanted}: the grader did not use the version in {some_of(ignored)}"
+            yield (
+                f"{wanted}: the grader did not use the version in {some_of(ignored)}. To use it, "
+                f"the instructor can save it as {wanted} in a folder with the notebook, and run: "
+                f"shardgrade grade {assignment.name} FOLDER --student ID"
+            )
         elif not _namesakes(assignment, submitted, wanted):
             yield f"{wanted} was not handed in"
 

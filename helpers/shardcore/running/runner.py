@@ -12,6 +12,7 @@ from typing import Protocol
 from shardcore.errors import CommandError
 from shardcore.messages import Ending, Fault, NotebookJob, Outcome, SandboxConfig, Step
 from shardcore.running.sandbox import KILLED, Sandbox
+from shardcore.wording import some_of
 
 Outcomes = list[list[Outcome]]  # for each notebook, for each step
 
@@ -94,9 +95,16 @@ class Runner:
             failures = [(step, each) for step, each in pairs if each.ending is not Ending.OK]
             if any(step.is_test for step, _ in failures):
                 step, outcome = failures[0]  # often a set-up cell, and the cause of the rest
+                editable = [n for n in job.files if n.endswith(".py") and n not in job.trust.files]
+                starter = (
+                    f"If source/ has only the starter code of {some_of(editable)}, put the solved "
+                    "version there, with each solution between the lines ### BEGIN SOLUTION and "
+                    "### END SOLUTION. Students get it without those parts.\n"
+                )
                 return (
                     "The solution in source/ fails its own tests here, so grading has stopped.\n"
                     f"Cell {step.name}: {outcome.error}: {outcome.message}\n"
+                    f"{starter if editable else ''}"
                     "Mend the test, or give the sandbox what it lacks (c.Shardgrade.readable, "
                     "memory_gb, c.Execute.timeout). To grade anyway, set "
                     "c.Shardgrade.check_solution = False in nbgrader_config.py."
