@@ -12,11 +12,7 @@ from shardcore.notebooks.template import Template, grading, released_cell
 from shardlab.student.notebook_cells import Cell, Notebook, tags, text_of, with_headings
 from shardlab.student.record import Version, version_of
 
-NOTICE = "shardlab-update"  # the id of the cell that says what changed
-# That cell as any release has written it: a paragraph, and a list of sections.
-_NOTICE_TEXT = re.compile(
-    r"> \*\*This notebook has been updated\.\*\* .*(this cell\.|you like\.|changed:)\n>(\n> - .*)*"
-)
+NOTICE = "shardlab-update"  # the id of the cell that says what changed, and the key of its hash
 _GRADED = ("nbgrader", "deletable", "editable")  # a second copy of a cell must not be marked too
 
 
@@ -48,8 +44,7 @@ def merge(
             handed_out[name].add(text)
     found = _identify_cells(theirs, new, given, handed_out)
     cells, changed = list(map(_as_added, found.added[None])), []
-    # A line that was added to a notice's list looks like ours, so a notice calls for a backup.
-    has_own_text = any(found.added.values()) or any(c.cell_id == NOTICE for c in theirs.cells)
+    has_own_text = any(found.added.values())
     for heading, cell in with_headings(new["cells"]):
         name, copies = cell["id"], found.copies[cell["id"]]
         own = copies[-1] if copies else None
@@ -79,21 +74,31 @@ def merge(
 
 
 def with_notice(merged: Merged, backup: str) -> Notebook:
-    sections = "".join(f"\n> - {heading}" for heading in merged.changed if heading)
+    # Markdown would read a heading's "1." as the start of a list inside the list.
+    headings = (re.sub(r"^(\d+)[.)] ", r"Section \1: ", each) for each in merged.changed if each)
+    sections = "".join(f"\n> - {heading}" for heading in headings)
     text = (
         "> **This notebook has been updated.** Your answers, predictions and added cells are "
         f"kept, and your previous file is saved as `{backup}`. Run the notebook again from the "
         "top. You may delete this cell."
         f"{' These sections have changed:' * bool(sections)}\n>{sections}"
     )
-    return merged.notebook | {"cells": [_markdown(NOTICE, text), *merged.notebook["cells"]]}
+    notice = _markdown(NOTICE, text) | {"metadata": {NOTICE: fingerprint(text)}}
+    return merged.notebook | {"cells": [notice, *merged.notebook["cells"]]}
+
+
+def without_notice(cells: list[StudentCell]) -> Iterator[StudentCell]:
+    """A notice goes only if its hash proves it unedited. Otherwise it is the student's own cell."""
+    for cell in cells:
+        if cell.metadata.get(NOTICE) != fingerprint(cell.text):
+            yield replace(cell, cell_id="") if cell.cell_id == NOTICE else cell
 
 
 def _identify_cells(
     theirs: StudentNotebook, new: Notebook, given: Version, handed_out: dict[str, set[str]]
 ) -> _StudentCells:
     """Cells are identified as the grader identifies them, so that a merge changes no mark."""
-    cells = _labelled(list(_without_notice(theirs.cells)), handed_out)
+    cells = _labelled(list(without_notice(theirs.cells)), handed_out)
     labels = {label for cell in cells for label in (cell.grade_id, cell.cell_id)}
     # An exercise that is new to the student must not take one of their cells for its answer.
     seen = [cell for cell in new["cells"] if cell["id"] in given or cell["id"] in labels]
@@ -109,15 +114,6 @@ def _identify_cells(
         if cell.text.strip() and not was_dropped:
             found.added[previous].append(cell)
     return found
-
-
-def _without_notice(cells: list[StudentCell]) -> Iterator[StudentCell]:
-    """An earlier notice goes. If the student has written in it, it becomes a cell of their own."""
-    for cell in cells:
-        if cell.cell_id != NOTICE:
-            yield cell
-        elif not _NOTICE_TEXT.fullmatch(cell.text.strip()):
-            yield replace(cell, cell_id="")
 
 
 def _labelled(cells: list[StudentCell], handed_out: dict[str, set[str]]) -> list[StudentCell]:

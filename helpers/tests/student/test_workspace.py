@@ -118,17 +118,44 @@ def test_a_correction_is_merged_around_the_students_work_after_a_backup(course, 
     assert len(list(work.glob(f"backups/*/{ASSIGNMENT}"))) == 2
 
 
-@pytest.mark.parametrize("form", ["{notice}\n\nmy notes", "{notice}\n> my notes", "my notes"])
-def test_what_a_student_writes_in_the_notice_of_a_merge_survives_the_next(course, work, form):
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("- Task", "- Task\n\nmy notes"),
+        ("- Task", "- Task\n> my notes"),
+        ("- Task", "- Task\n> - my notes"),  # JupyterLab continues the list after Enter
+        ("- Task", "- Task: my notes"),
+        ("from the top.", "from the top. My notes."),
+    ],
+)
+def test_what_a_student_writes_in_the_notice_of_a_merge_survives_the_next(course, work, old, new):
     edit(work / ASSIGNMENT, answer={"source": "mine"})
     edit(course / "release/01/01.ipynb", check={"source": "b"})
     start(work)
-    written = form.format(notice=texts(work / ASSIGNMENT)[0])
+    written = texts(work / ASSIGNMENT)[0].replace(old, new)
     edit(work / ASSIGNMENT, **{merging.NOTICE: {"source": written}})
     for correction in "cd":
         edit(course / "release/01/01.ipynb", check={"source": correction})
         start(work)
         assert texts(work / ASSIGNMENT)[1:] == [written, "## Task", "mine", correction]
+
+
+def test_an_earlier_releases_notice_has_no_hash_and_so_stays(course, work):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    start(work)
+    notice = texts(work / ASSIGNMENT)[0]
+    edit(work / ASSIGNMENT, **{merging.NOTICE: {"metadata": {}}})
+    edit(course / "release/01/01.ipynb", check={"source": "c"})
+    start(work)
+    assert texts(work / ASSIGNMENT)[1:] == [notice, "## Task", "mine", "c"]
+
+
+def test_a_numbered_section_starts_no_list_inside_the_notices_list(course, work):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    edit(course / "release/01/01.ipynb", task={"source": "## 1. gpipe"})
+    start(work)
+    assert texts(work / ASSIGNMENT)[0].endswith("\n> - Section 1: gpipe")
 
 
 def test_a_note_in_the_notices_list_is_backed_up_even_if_it_is_the_only_work(course, work):
