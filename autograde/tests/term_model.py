@@ -82,8 +82,7 @@ class Marks:
             return False
         if self.has_time(work):
             loses_marks = self.is_late(student, work) and self.earned(student)
-            timed = filter(self.has_time, seen)
-            return loses_marks and not all(self.is_late(student, each) for each in timed)
+            return loses_marks and not all(self.is_late(student, each) for each in seen)
         if work.route == "upload":  # it has no time, so any email may be older or newer
             return any(each.route != "upload" for each in seen)
         later = seen[seen.index(work) + 1 :]

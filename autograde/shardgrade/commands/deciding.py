@@ -186,8 +186,9 @@ def due(course: Course, options: Namespace) -> int:
         if options.time:
             row.duedate = in_utc(options.time)
             records.book.db.commit()
+            records.attempts.due_as_given = options.time.isoformat()
         say(f"{row.name} is due at {records.show_time(_due_date(records))}.")
-        records.report_changes()
+        _apply(records, records.claims())
     return 0
 
 

@@ -33,9 +33,8 @@ def build(course: Course, options: Namespace) -> int:
     assignments = load_assignments(course, options.assignments)
     for assignment in assignments:
         require_editable(assignment)
-        for name in sorted(
-            assignment.editable & assignment.files.keys() - assignment.solved.keys()
-        ):
+        unmarked = assignment.files.keys() - assignment.solved.keys()
+        for name in sorted(assignment.editable & unmarked):
             say(
                 f"Students get {assignment.name}/{name} exactly as it is in source/. If it holds "
                 "a solution, put that between the lines ### BEGIN SOLUTION and ### END SOLUTION."

@@ -106,7 +106,7 @@ def _date_inside(members: Sequence[zipfile.ZipInfo]) -> str:
 
 
 def _dated_by_files(download: Download, folder: Path) -> Download:
-    """Unpacking keeps a zip's dates, or gives later ones. Only Moodle's uploads need a date."""
+    """Most tools keep a zip's dates when they unpack it. Only Moodle's uploads need a date."""
     if not any(each.upload.sender.lms == "moodle" for each in download.submissions):
         return download
     files = [path.lstat() for path in folder.rglob("*") if _is_moodle_file(path)]
@@ -114,7 +114,9 @@ def _dated_by_files(download: Download, folder: Path) -> Download:
         return download
     zipped = datetime.fromtimestamp(median_low(each.st_mtime for each in files))
     unpacked = datetime.fromtimestamp(median_low(each.st_ctime for each in files), UTC)
-    return replace(download, zipped_at=f"{zipped:%Y-%m-%d %H:%M:%S}", saved_at=unpacked.isoformat())
+    # A zip's dates are in whole seconds, so a fraction shows that the files were dated anew.
+    zipped_at = "" if zipped.microsecond else f"{zipped:%Y-%m-%d %H:%M:%S}"
+    return replace(download, zipped_at=zipped_at, saved_at=unpacked.isoformat())
 
 
 def _is_moodle_file(entry: Path | zipfile.ZipInfo) -> bool:

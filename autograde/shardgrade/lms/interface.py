@@ -31,7 +31,7 @@ class Clues:
 
 @dataclass(frozen=True)
 class StudentRow:
-    """One student's row in a sheet. Only a Moodle worksheet gives the last four fields."""
+    """One student's row in a sheet. Only a Moodle worksheet gives the last five fields."""
 
     row: Row
     person: Person
@@ -39,6 +39,7 @@ class StudentRow:
     is_draft: bool = False
     is_locked: bool = False  # the LMS will not import a mark for this row
     is_submitted: bool = False
+    has_no_submission: bool = False  # the sheet says so, in words
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ DRAFT = re.compile(
     r"(?i)(draft|entwurf|brouillon|borrador|rascunho|bozza|kladwerk|черновик|下書き|草稿)\s*([(\uff08]|$)"
 )
 SUBMITTED = re.compile(r"(?i)submitted")
+NO_SUBMISSION = re.compile(r"(?i)no submission")
 NOTHING_SUBMITTED = re.compile(r"(?i)no submission|reopened")
 
 
@@ -120,7 +121,8 @@ def _entry(header: Header, row: Row, index: int, grade: int | None) -> StudentRo
     # In another language, the time of the last change shows that there is a submission.
     has_upload = bool(time) and not is_draft and not any(map(NOTHING_SUBMITTED.match, status))
     is_submitted = has_upload or any(map(SUBMITTED.match, status))
-    return StudentRow(row, person, time, is_draft, is_locked, is_submitted)
+    has_no_submission = any(map(NO_SUBMISSION.match, status))
+    return StudentRow(row, person, time, is_draft, is_locked, is_submitted, has_no_submission)
 
 
 def find_column(listed: ClassList, wanted: Wanted) -> Column:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from datetime import datetime, timedelta
 
 from nbgrader import api
 
@@ -10,7 +11,7 @@ from shardcore.notebooks.template import Assignment
 from shardcore.terminal import command_line
 from shardgrade.course import Course
 from shardgrade.ownership.latest import Latest, handed_in, latest
-from shardgrade.ownership.moodle_times import Timing, download_times
+from shardgrade.ownership.moodle_times import Timing, download_times, has_lost_its_date
 from shardgrade.ownership.owners import Matcher, Owners
 from shardgrade.ownership.teammates import Teammates
 from shardgrade.people.person import Sender
@@ -21,7 +22,7 @@ from shardgrade.record.roster import Roster
 from shardgrade.record.transfer import Transfer, follow_new_ids
 from shardgrade.record.worksheets import Worksheets
 from shardgrade.record.writer import Claim, ResultWriter
-from shardgrade.settings import CONFIG_FILE, lms_zone
+from shardgrade.settings import CONFIG_FILE, lms_zone, read_settings
 from shardgrade.times import show_time
 
 
@@ -38,6 +39,7 @@ class Claims:
     ) -> None:
         self._course, self._book, self._assignment = course, book, assignment
         self._attempts, self._roster, self._zone = attempts, roster, lms_zone(course.config)
+        self._is_zone_set = bool(read_settings(course.config).lms_timezone)
         folders = course.students("autograded", assignment.name)
         self._receipts = {k: r for k, folder in folders.items() if (r := read_receipt(folder))}
         held_for = {
@@ -94,7 +96,8 @@ class Claims:
                 f"and this is the score of attempt {claim.number_of(attempt)}; to choose one, "
                 f"run: {pick}"
             )
-        if not picked and (objection := self._newer_upload(claim, attempt)):
+        newer_upload = "" if picked else self._newer_upload(claim, attempt)
+        if objection := self._unknown_lms_zone(attempt) or newer_upload:
             objections.append(objection)
         else:
             claim = replace(claim, time_doubt=self._time_doubt(claim, attempt, bool(picked)))
@@ -102,9 +105,12 @@ class Claims:
             flags.append("Moodle lists this work as a draft, which was never submitted")
         earlier = {}
         for number, other in enumerate(attempts, 1):
-            if picked or not time or not (other_time := handed_in(other, self._zone)):
+            if picked or not time:
                 continue
-            if other_time < time:
+            if not (other_time := handed_in(other, self._zone)):
+                if other not in found.unordered:
+                    earlier[str(number)] = ""
+            elif other_time < time:
                 earlier[str(number)] = other_time.isoformat()
             elif other_time > time and other.origin == EXCHANGE:
                 flags.append(
@@ -122,12 +128,20 @@ class Claims:
                 "time is wrong, check c.Shardgrade.lms_timezone; to count the graded upload "
                 f"anyway, run: {self._pick_command(claim, claim.number_of(attempt))}"
             )
-        return self._unknown_zone() if self._if_early.upload_after(attempt, claim.attempts) else ""
+        may_be_newer = self._if_early.upload_after(attempt, claim.attempts)
+        return self._unknown_download_time(attempt) if may_be_newer else ""
 
     def _time_doubt(self, claim: Claim, attempt: Attempt, is_picked: bool) -> str:
         """Why the worksheets do not show when this attempt was handed in. Empty if they do."""
         if self._if_early.time_of(attempt) != claim.time:
-            return self._unknown_zone()
+            return self._unknown_download_time(attempt)
+        if attempt.id in self._if_late.repeated and not is_picked:
+            extend = command_line("shardgrade", "extend", self._assignment.name, claim.student)
+            return (
+                "the same files were uploaded twice, and the first upload may have been on time; "
+                f"if Moodle's log shows that it was, run: {extend} --days DAYS; to count it as "
+                f"late, run: {self._pick_command(claim, claim.number_of(attempt))}"
+            )
         participant = self._worksheets.about(attempt.sender, self._assignment.name)
         has_other_times = participant.times and participant.last_read > attempt.received
         if has_other_times and not claim.time and not is_picked:
@@ -139,14 +153,34 @@ class Claims:
             )
         return ""
 
-    def _unknown_zone(self) -> str:
+    def _unknown_download_time(self, attempt: Attempt) -> str:
+        grade = command_line("shardgrade", "grade", self._assignment.name)
+        doubt = "the time in Moodle's worksheet may be that of another upload, because"
+        if has_lost_its_date(attempt):
+            return (
+                f"{doubt} the files in {attempt.origin} lost the date of their download when they "
+                f"were unpacked or copied; grade Moodle's zip itself, with: {grade} ZIP"
+            )
+        profile = " and c.Shardgrade.lms_timezone to your profile's" * (not self._is_zone_set)
+        return (
+            f"{doubt} the site's time zone is not known; in {CONFIG_FILE}, set "
+            "c.Shardgrade.moodle_site_timezone to the zone that Moodle calls 'Server timezone'"
+            f"{profile}, and run: {grade}"
+        )
+
+    def _unknown_lms_zone(self, attempt: Attempt) -> str:
+        """An objection, if the due date suggests that the LMS is not on this machine's clock."""
+        if self._is_zone_set or not (self._attempts.due_as_given and attempt.handed_in):
+            return ""
+        due = datetime.fromisoformat(self._attempts.due_as_given)
+        is_in_another_zone = due.utcoffset() not in (timedelta(), due.astimezone().utcoffset())
+        if not is_in_another_zone or datetime.fromisoformat(attempt.handed_in).tzinfo:
+            return ""
         grade = command_line("shardgrade", "grade", self._assignment.name)
         return (
-            "the time in Moodle's worksheet may be that of another upload, because Moodle "
-            f"dates a zip in the site's time zone, which is not known; in {CONFIG_FILE}, set "
-            "c.Shardgrade.moodle_site_timezone to that zone (the 'Server timezone' in your "
-            "Moodle profile's list of zones), set c.Shardgrade.lms_timezone to the zone that "
-            f"your profile uses, and run: {grade}"
+            "the LMS's times name no zone, and the due date is in another zone than this machine; "
+            f"in {CONFIG_FILE}, set c.Shardgrade.lms_timezone to the zone of your LMS account, "
+            f"and run: {grade}"
         )
 
     def _pick_command(self, claim: Claim, number: int | str) -> str:

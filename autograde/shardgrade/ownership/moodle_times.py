@@ -8,7 +8,7 @@ its zone, so while the site's zone is unknown, the time of a download is known o
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from traitlets.config import Config
 
@@ -49,7 +49,15 @@ def download_times(config: Config, attempts: Sequence[Attempt]) -> tuple[Downloa
         latest[key] = min(date - FURTHEST_WEST, saved[key])
         if not is_zone_set:  # the worksheet may be on the site's clock, and not on this machine's
             latest[key] = max(latest[key], in_utc(date, zone))
+    for each in filter(has_lost_its_date, attempts):
+        earliest[each.id], latest[each.id] = datetime.min, in_utc(each.saved_at)
     return earliest, latest
+
+
+def has_lost_its_date(upload: Attempt) -> bool:
+    """Whether it came only in folders that were unpacked or copied without Moodle's dates."""
+    has_date = upload.zipped_at or upload.last_zipped_at
+    return upload.sender.lms == "moodle" and bool(upload.saved_at) and not has_date
 
 
 def _saved(upload: Attempt, zip_date: datetime) -> datetime:
@@ -66,6 +74,9 @@ class Timing:
         self._downloads, self._zone = downloads, zone
         self._timed: dict[int, Attempt] = {}
         self._unseen: dict[str, datetime] = {}  # by sender, the time of an upload in no zip
+        self._confirmed: set[int] = set()  # timed by a worksheet that was read after their zip
+        # Uploads that were repeated. Each has the time of its first download in place of its own.
+        self.repeated: set[int] = set()
 
     def add(self, uploads: Sequence[Attempt], participant: Participant) -> list[Attempt]:
         """One sender's attempts, each with its time if a worksheet gave it."""
@@ -81,8 +92,25 @@ class Timing:
             possible = [a for a in possible if not is_zipped_later(a.first_zip_date, first)]
             # A worksheet describes the newest upload that there was when it was downloaded.
             upload = [possible[0], *(each for each in possible if each.received <= first_read)][-1]
-            self._timed[upload.id] = replace(upload, given_time=upload.given_time or text)
+            if not upload.given_time:
+                self._give_time(upload, text, first_read)
         return [self._timed[each.id] for each in uploads]
+
+    def _give_time(self, upload: Attempt, text: str, first_read: str) -> None:
+        """Files do not become late by being uploaded again."""
+        first_download = self._first_download(upload)
+        if first_download and in_utc(text, self._zone) > first_download:
+            if upload.id in self._confirmed:
+                return
+            self.repeated.add(upload.id)
+            text = first_download.replace(tzinfo=UTC).isoformat()
+        elif upload.received <= first_read:
+            self._confirmed.add(upload.id)
+        self._timed[upload.id] = replace(upload, given_time=text)
+
+    def _first_download(self, upload: Attempt) -> datetime | None:
+        first, last = upload.first_zip_date, upload.last_zip_date
+        return self._downloads[upload.id] - (last - first) if first and last else None
 
     def _could_hold(self, upload: Attempt, time: datetime, first_read: str) -> bool:
         """An upload can only be in a download that was made after it."""

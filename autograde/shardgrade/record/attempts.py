@@ -49,7 +49,7 @@ class Attempt:
     refusal: str = ""  # why its files could not be taken
     unreadable: dict[str, str] = field(default_factory=dict)
     in_bulk: bool = False
-    zipped_at: str = ""  # the date inside the zip that it came in
+    zipped_at: str = ""  # the date inside the oldest zip that it came in
     last_received: str = ""  # when a download from Moodle last held it
     last_zipped_at: str = ""  # the date of the newest such download
     saved_at: str = ""  # when that download was put on a disk, which cannot be before it was made
@@ -103,6 +103,8 @@ class Attempts:
         self.teams: dict[str, str] = content.get("teams", {})  # as when a team was first graded
         self.picks: dict[str, int] = content.get("picks", {})
         self.totals = {k: Total(**v) for k, v in content.get("totals", {}).items()}
+        # With its offset from UTC, which the gradebook does not keep.
+        self.due_as_given: str = content.get("due_as_given", "")
         self._zones = course_zones(course.config)
         self._now = datetime.now(UTC).isoformat()
         self._by_sender: defaultdict[str, list[int]] = defaultdict(list)
@@ -113,7 +115,8 @@ class Attempts:
         decisions = {"settled": self.settled, "matched": self.matched, "picks": self.picks}
         totals = {student: asdict(total) for student, total in self.totals.items()}
         content = {"attempts": list(map(asdict, self.all)), **decisions, "totals": totals}
-        stored.save(self.folder / "attempts.json", content | {"teams": self.teams})
+        content |= {"teams": self.teams, "due_as_given": self.due_as_given}
+        stored.save(self.folder / "attempts.json", content)
 
     def keep(self, submission: Submission, arrival: Arrival, has_roster: bool) -> Attempt:
         """The attempt that this is: a new one, unless its sender has handed it in before."""
@@ -216,13 +219,18 @@ class Attempts:
 
 
 def _downloaded_again(old: Attempt, new: Attempt) -> Attempt:
-    """Update `old` with the newest zip that has held it, and when that zip was first saved."""
+    """Update `old` with the oldest and newest zips that held it, and when the newest was saved."""
     known = old.last_zipped_at or old.zipped_at
     saved_at = old.saved_at or old.last_received or old.received
     if new.zipped_at >= known:
         saved_at = new.saved_at if new.zipped_at > known else min(saved_at, new.saved_at)
-    zipped_at = max(known, new.zipped_at)
-    return replace(old, last_received=new.received, last_zipped_at=zipped_at, saved_at=saved_at)
+    return replace(
+        old,
+        last_received=new.received,
+        zipped_at=min(filter(_zip_date, [old.zipped_at, new.zipped_at]), default=old.zipped_at),
+        last_zipped_at=max(known, new.zipped_at),
+        saved_at=saved_at,
+    )
 
 
 def _zip_date(text: str) -> datetime | None:

@@ -30,7 +30,8 @@ class Receipt:
     attempt_flags: list[str] = field(default_factory=list)  # about which attempt counts
     attempt_objections: list[str] = field(default_factory=list)  # those that need a decision
     time_doubt: str = ""  # an objection that holds only if the work may be late
-    earlier_times: dict[str, str] = field(default_factory=dict)  # of other attempts, by number
+    # The times of earlier attempts, by their numbers. An unknown time is an empty string.
+    earlier_times: dict[str, str] = field(default_factory=dict)
     is_doubtful: bool = False  # whose it is, or which attempt
     earlier_hand_marks: str = ""  # a digest of those that were given before this attempt came
     fingerprint: str = ""  # of everything that the marks depend on

@@ -136,16 +136,18 @@ class _Reader:
         self, submission: api.SubmittedAssignment, receipt: Receipt, lateness: Lateness
     ) -> list[str]:
         """Whether a late resubmission replaces on-time work is the instructor's decision."""
-        times = {k: datetime.fromisoformat(v) for k, v in receipt.earlier_times.items()}
-        on_time = [k for k in times if lateness.penalty and times[k] <= submission.duedate]
-        if not on_time:
+        if not lateness.penalty:
             return []
-        last = max(on_time, key=times.__getitem__)
+        times = {k: datetime.fromisoformat(v) for k, v in receipt.earlier_times.items() if v}
+        if on_time := [k for k in times if times[k] <= submission.duedate]:
+            earlier = f"attempt {max(on_time, key=times.__getitem__)} was on time"
+        elif untimed := [k for k in receipt.earlier_times if k not in times]:
+            earlier = f"attempt {untimed[-1]} has no time, and may have been on time"
+        else:
+            return []
         pick = command_line("shardgrade", "pick", self._assignment.name, submission.student_id)
-        return [
-            f"attempt {receipt.attempt_number} is late, but attempt {last} was on time; to choose "
-            f"one, run: {pick} NUMBER"
-        ]
+        late = f"attempt {receipt.attempt_number} is late"
+        return [f"{late}, but {earlier}; to choose one, run: {pick} NUMBER"]
 
     def _was_run_by_nbgrader(self, student: str) -> bool:
         """Where stock nbgrader fails, it leaves rows with no marks, which would add up to 0."""

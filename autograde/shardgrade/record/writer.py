@@ -76,8 +76,8 @@ class ResultWriter:
             submission = self._submission(claim.student)
             earlier = hand_marks_digest(gradebook.grades_of(submission)) if submission else ""
             changes |= {"held": PENDING, "fingerprint": "", "earlier_hand_marks": earlier}
-        elif attempt and sender.lms == "moodle" and (row := self._submission(claim.student)):
-            row.timestamp = claim.time  # a worksheet may have given it since the work was graded
+        elif attempt and sender.lms and (row := self._submission(claim.student)):
+            row.timestamp = claim.time  # a worksheet or lms_timezone may have changed it
         if claim.doubt or (before and before.is_doubtful):
             changes |= {"held": claim.doubt or PENDING, "is_doubtful": bool(claim.doubt)}
         self._write_receipt(claim.student, **changes)

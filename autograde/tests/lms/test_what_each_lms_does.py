@@ -76,7 +76,7 @@ def test_moodles_locked_rows_drafts_and_marks_above_its_maximum_are_listed(
         course.mark(student, 2, extra=1 if student.startswith("Cy") else None)
     rows = [f"1,Ann Lee,,,9.00,{no},-", f"2,Bo Li,{draft},,9.00,,-", "3,Cy Poe,,,9.00,,-"]
     said, marks = fill(course, header, *(word + row for row in rows))
-    assert marks == ["", "9", ""] and "1 marks are" in said
+    assert marks == ["", "9", ""] and "1 mark is" in said
     assert "Ann Lee: Moodle has locked" in said and "Cy Poe: Moodle would skip" in said
     assert "only a draft:\n  Bo Li" in said and "draft" in course.rows()["Bo_Li_2"]["note"]
 

@@ -72,6 +72,7 @@ def test_a_site_to_the_east_does_not_hide_a_resubmission(course, hour, is_copy):
 def test_a_resubmission_that_is_after_the_zip_was_saved_gets_its_own_time(course):
     course.grade(download(course, partly_right(course), 10, EAST))
     course.grade(download(course, course.work(), 40, EAST))
+    course.must("pick", "hw", "al", 2)
     assert fill(course, 13)[0] == "0"
 
 
@@ -199,3 +200,82 @@ def test_the_sites_zone_cannot_be_set_without_the_teachers(course):
     set_site(course, EAST)
     ran = course.run("grade", "hw", download(course, course.work(), 10, EAST))
     assert ran.code and "but not lms_timezone" in ran.err
+
+
+@pytest.mark.parametrize("first_download", [10, 12.2])
+def test_a_late_upload_does_not_silently_replace_one_with_no_time(course, first_download):
+    course.grade(download(course, partly_right(course), first_download, TEACHER))
+    course.grade(download(course, course.work(), 20, TEACHER))
+    mark, said = fill(course, 15)
+    assert mark == "" and "attempt 1 has no time, and may have been on time" in said
+    course.must("pick", "hw", "al", 1)
+    course.grade()
+    assert fill(course, 15)[0] == str(PARTLY)
+
+
+@pytest.mark.parametrize("hours", [(10, 20), (20, 10)])
+def test_files_that_were_downloaded_on_time_are_not_late_when_uploaded_again(course, hours):
+    work = course.work()
+    for hour in hours:
+        course.grade(download(course, work, hour, TEACHER))
+    assert fill(course, 15)[0] == str(FULL)
+
+
+@pytest.mark.parametrize(("first_upload", "mark"), [(11, str(FULL)), (12.5, "0")])
+def test_files_that_are_uploaded_again_keep_their_first_time(course, first_upload, mark):
+    work = course.work()
+    course.grade(download(course, work, 13, TEACHER))
+    course.must("roster", worksheet(course, at(first_upload)))
+    course.grade(download(course, work, 20, TEACHER))
+    assert fill(course, 15)[0] == mark
+
+
+def test_files_whose_first_upload_may_have_been_on_time_wait_for_a_decision(course):
+    work = course.work()
+    for hour in 13, 20:
+        course.grade(download(course, work, hour, TEACHER))
+    mark, said = fill(course, 15)
+    assert mark == "" and "the same files were uploaded twice" in said
+    course.must("pick", "hw", "al", 1)
+    assert fill(course, 15)[0] == "0"
+
+
+@pytest.mark.parametrize(("hour", "mark"), [(9, str(FULL)), (11, ""), (15, "")])
+def test_a_folder_that_has_lost_moodles_dates_waits_for_the_zip(course, hour, mark):
+    path = download(course, course.work(), 10, TEACHER)
+    shutil.unpack_archive(path, folder := course.root.parent / "unpacked")
+    course.grade(folder)
+    filled, said = fill(course, hour)
+    assert filled == "" and "lost the date of their download" in said
+    course.grade(path)
+    filled, said = fill(course, hour)
+    assert filled == mark and ("has a later upload" in said) == (not mark)
+
+
+def test_a_worksheet_that_shows_no_submission_gets_no_mark_for_an_upload(course):
+    course.grade(download(course, course.work(), 20, TEACHER))
+    path = course.file("old.csv", f"{HEADER}\nParticipant 4,Ann Lee,al,No submission,,7.00,-")
+    said = course.run("export", "hw", "--into", path, "--auto-only").out
+    assert "the worksheet shows no submission" in said and "No submission,," in path.read_text()
+    course.must("pick", "hw", "al", 1)
+    course.must("export", "hw", "--into", path, "--auto-only")
+    assert f"No submission,{FULL}," in path.read_text()
+
+
+@pytest.mark.parametrize("is_due_set_last", [False, True])
+def test_a_due_date_in_another_zone_than_the_machines_asks_for_the_lms_zone(
+    course, is_due_set_last
+):
+    far_west = "Pacific/Marquesas"  # where no test machine is
+    due = "due", "hw", f"2025-03-10 12:00 {far_west}"
+    course.configure("c.Shardgrade.lms_timezone = ''")
+    if not is_due_set_last:
+        course.must(*due)
+    course.grade(download(course, course.work(), 80, TEACHER))
+    course.must("roster", worksheet(course, at(13)))
+    if is_due_set_last:
+        course.must(*due)
+    assert "set c.Shardgrade.lms_timezone" in course.rows()["al"]["note"]
+    assert fill(course, 13)[0] == ""
+    course.configure(f"c.Shardgrade.lms_timezone = {far_west!r}")
+    assert fill(course, 13)[0] == "0"
