@@ -131,8 +131,8 @@ def check_memory(run_schedule: Executor, *schedules: Schedule, spare: float) -> 
         in_flight = simulate(schedule).in_flight[dist.get_rank()]
         peak, budget = memory.peak_bytes, int((in_flight + spare) * one)
         hint = (
-            f"The limit is the activations of {in_flight} microbatches in flight and {spare:g} "
-            f"more, at {one:,} bytes each. What keeps a microbatch's activations alive after its "
+            f"One microbatch's activations take {one:,} bytes. The limit allows for {in_flight} in "
+            f"flight and {spare:g} more. What keeps a microbatch's activations alive after its "
             f"B? {HINT}"
         )
         require_at_most(f"{_case(schedule)} the peak memory", peak, budget, hint)

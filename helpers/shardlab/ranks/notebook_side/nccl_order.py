@@ -12,7 +12,7 @@ from shardlab.formatting import name_ranks
 
 _ADVICE = (
     "On NCCL, each send or receive can block the rank's later ones until the other rank makes\n"
-    "the matching call. Here every matching call is blocked in the same way. Start the sends and\n"
+    "the matching call. Here each matching call comes after a blocked one. Start the sends and\n"
     "receives together with `dist.batch_isend_irecv`, or let one rank of each pair receive first."
 )
 
