@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardcore.notebooks.code import fingerprint, global_names, imported_packages, parse, statements
+from shardcore.notebooks.code import (
+    defined_names,
+    fingerprint,
+    global_names,
+    imported_packages,
+    parse,
+    statements,
+)
 from shardlab.cells import notebook_shell
 from shardlab.student.notebook_names import is_a_check
 
@@ -38,15 +45,35 @@ def still_holds(record: dict[str, Any], answer: str, saved: dict[str, Definition
     """Whether the answer, and all that it uses, is defined as it was when the check passed."""
     if "checked" in record:  # release 9b4005e saved the fingerprints of whole cells
         return fingerprint(answer) in record["checked"]
-    used = set(global_names(answer).bound)
-    waiting = list(used)
+    used = _with_all_they_read(global_names(answer).bound, saved)
+    now = {name: saved[name].fingerprint for name in used if name in saved}
+    then = {name: record["definitions"][name] for name in used if name in record["definitions"]}
+    return bool(now) and now == then
+
+
+def has_same_inputs(
+    record: dict[str, Any], check: str, above: list[str], saved: dict[str, Definition]
+) -> bool:
+    """Whether all that the check uses, such as a limit in a locked cell, is as when it passed."""
+    names = global_names(check)
+    used = _with_all_they_read(names.read - names.bound, saved)
+    if "checked" in record:
+        return all(
+            fingerprint(cell) in record["checked"] for cell in above if defined_names(cell) & used
+        )
+    then = record["definitions"]
+    return all(
+        then[name] == saved[name].fingerprint for name in used if name in then and name in saved
+    )
+
+
+def _with_all_they_read(names: frozenset[str], saved: dict[str, Definition]) -> set[str]:
+    used, waiting = set(names), list(names)
     for name in waiting:
         new = saved[name].reads - used if name in saved else frozenset()
         used |= new
         waiting += new
-    now = {name: saved[name].fingerprint for name in used if name in saved}
-    then = {name: record["definitions"][name] for name in used if name in record["definitions"]}
-    return bool(now) and now == then
+    return used
 
 
 def definitions(cells: Iterable[str], folder: Path) -> dict[str, Definition]:

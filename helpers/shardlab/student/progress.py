@@ -13,7 +13,7 @@ from shardcore.notebooks.template import released_template
 from shardlab.student.exercises import VisibleExercise, exercises_in
 from shardlab.student.material import ASSIGNMENTS, LESSONS, assignments_near, notebooks
 from shardlab.student.notebook_cells import with_headings
-from shardlab.student.passes import definitions, pass_in, still_holds
+from shardlab.student.passes import definitions, has_same_inputs, pass_in, still_holds
 from shardlab.student.record import Record
 from shardlab.student.workspace import usable_copy
 from shardlab.tables import Table
@@ -90,10 +90,19 @@ def _state(
     records = {name: pass_in(outputs[name]) for name in exercise.scored_checks}
     if not records:  # only a person or a hidden test can mark it
         return "answered"
+    state = PASSED
     for name, record in records.items():
-        above = (each for each in entries[: places[name]] if each.is_run and not each.is_test)
-        if record and not still_holds(
-            record, answer.text, definitions((each.text for each in above), folder)
-        ):
+        *before, check = entries[: places[name] + 1]
+        above = [_text(each, matched) for each in before if each.is_run and not each.is_test]
+        saved = definitions(above, folder) if record else {}
+        if record and not still_holds(record, answer.text, saved):
             return "changed since its checks passed"
-    return PASSED if all(records.values()) else "checks not run yet"
+        if not (record and has_same_inputs(record, _text(check, matched), above, saved)):
+            state = "checks not run yet"
+    return state
+
+
+def _text(entry: Entry, matched: Match) -> str:
+    """A locked cell as it was handed out in this file, which may be newer than the course."""
+    copies = [] if entry.is_students else matched.copies_of(entry.name)
+    return next((each.text for each in copies if each.is_as_released), entry.text)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,11 +7,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from nbformat import from_dict
+from nbgrader.utils import compute_checksum
 
 from shardcore.notebooks.code import fingerprint
 from shardlab import cli, compare, progress
-from shardlab.student import passes, workspace
+from shardlab.student import material, passes, workspace
 
+ROOT = Path(__file__).parents[3]
 ASSIGNMENT = "assignments/01-memory/01-memory.ipynb"
 ERROR = {"output_type": "error", "ename": "CheckFailed", "evalue": "", "traceback": []}
 
@@ -128,6 +132,58 @@ def test_a_pass_belongs_to_a_module_beside_the_notebook_too(work, monkeypatch):
     assert "passed: take_shard" in first_row(work)[1]
     module.write_text("outer = None")
     assert f"{CHANGED}: take_shard" in first_row(work)[1]
+
+
+def solve_and_run(path):
+    """Saves the model answers, and what each check records in a run from top to bottom."""
+    source = json.loads((ROOT / "source" / path.stem / path.name).read_bytes())
+    solutions = {cell["id"]: cell["source"] for cell in source["cells"]}
+    notebook, runs = json.loads(path.read_bytes()), []
+    for cell in (each for each in notebook["cells"] if each["cell_type"] == "code"):
+        marks = cell["metadata"].get("nbgrader", {})
+        if marks.get("solution"):
+            cell["source"] = solutions[cell["id"]]
+        runs.append("".join(cell["source"]))
+        if marks.get("grade") and not marks.get("solution"):
+            cell["outputs"] = passed_after(*runs)
+    path.write_text(json.dumps(notebook))
+
+
+def test_every_assignment_that_is_solved_and_run_in_order_has_passed(work):
+    for path in work.glob("assignments/[0-9]*/*.ipynb"):
+        solve_and_run(path)
+    said = str(progress(work))
+    assert "passed: gpipe" in said and "not run yet" not in said and CHANGED not in said
+
+
+@pytest.mark.parametrize(
+    ("limit", "is_stale"), [("SPARE = -1", True), ("SPARE = 1  # microbatches", False)]
+)
+def test_a_corrected_locked_cell_undoes_the_passes_that_depend_on_it(
+    work, tmp_path, monkeypatch, limit, is_stale
+):
+    path = work / "assignments/07-pipeline/07-pipeline.ipynb"
+    solve_and_run(path)
+    release = shutil.copytree(ROOT / "release", tmp_path / "release") / path.stem / path.name
+    notebook = json.loads(release.read_bytes())
+    [cell] = (each for each in notebook["cells"] if each["id"] == "run_schedule_limits")
+    cell["source"] = limit
+    cell["metadata"]["nbgrader"]["checksum"] = compute_checksum(from_dict(cell))
+    release.write_text(json.dumps(notebook))
+    with monkeypatch.context() as patch:
+        patch.setattr(material, "material_root", lambda: tmp_path)
+        workspace.fill(work)
+        said = str(progress(work))
+    assert "passed: gpipe" in said and ("checks not run yet: run_schedule" in said) == is_stale
+    solve_and_run(path)  # the file is now newer than the installed course
+    assert "not run yet" not in str(progress(work))
+
+
+@pytest.mark.parametrize(("limit", "holds"), [("SPARE = 1", True), ("SPARE = -1", False)])
+def test_a_pass_that_9b4005e_recorded_depends_on_the_locked_cells_too(tmp_path, limit, holds):
+    record = passes.pass_in(recorded_by_9b4005e("SPARE = 1"))
+    saved = passes.definitions([limit], tmp_path)
+    assert passes.has_same_inputs(record, "check(SPARE)", [limit], saved) == holds
 
 
 def test_an_answer_that_its_visible_check_only_reads_is_answered_and_not_passed(work):
