@@ -179,6 +179,16 @@ def test_a_rewritten_answer_and_a_late_identical_one_are_offered_their_marks(
     assert unmarked.term()["fay"]["hw"] == str(FULL + 1)
 
 
+def test_half_marks_are_half_even_where_the_items_have_a_cap(course, browser, tmp_path):
+    add_guide(course, "- 1 point each, up to 2: a; b; c; d; e; f.\n- 1 point: g.", points=3)
+    hand_in(course, ada="Half right.")
+    with review(course, tmp_path) as address, browser.new_context() as context:
+        page = open_page(context, *address)
+        press(page, "h", "Enter")
+        saved(page)
+    assert in_gradebook(course, "ada")[0] == 1.5
+
+
 def keys_for(shares):
     """Start from the commonest share, and then correct the other items."""
     start = max(shares, key=shares.count)

@@ -125,8 +125,14 @@ export class Pile {
     this.edit({ ticks: before === share ? others : { ...others, [item.id]: share }, score: null });
   }
 
+  // Halves go only to as many items of a pool as reach its cap, or they would earn more than half.
   tickAll(share) {
-    const items = this.state.items.filter((item) => share && item.points > 0);
+    const given = {};
+    const items = this.state.items.filter(({ pool, cap, points }) => {
+      const isFull = share < 1 && pool && given[pool] >= cap;
+      given[pool] = (given[pool] ?? 0) + points;
+      return share && points > 0 && !isFull;
+    });
     this.edit({ ticks: Object.fromEntries(items.map((item) => [item.id, share])), score: null });
   }
 
