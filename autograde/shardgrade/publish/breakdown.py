@@ -147,8 +147,8 @@ class _Reader:
             exercise.answer, exercise.is_code = typed_text(node), cell.is_code
             exercise.is_quiz = asks_for_id(self._template)
             exercise.attempted = exercise.answer.split() not in ([], cell.released.split())
-            if prose := [each.text for each in self._beside.get(cell.name, ()) if each.is_prose]:
-                parts = [exercise.answer, *prose] if exercise.attempted else prose
+            if added := [each.text for each in self._beside.get(cell.name, ())]:
+                parts = [exercise.answer, *added] if exercise.attempted else added
                 exercise.answer, exercise.attempted = "\n\n".join(parts), True
             exercise.problem = self._problem(node)
         return exercise

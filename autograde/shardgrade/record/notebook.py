@@ -2,23 +2,22 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from shardcore.errors import Held
 from shardcore.marks.score import Scored
 from shardcore.messages import Ending, Outcome
-from shardcore.notebooks.assemble import Entry, assemble
+from shardcore.notebooks.assemble import Entry, Rebuilt
 from shardcore.notebooks.matching import match
 from shardcore.notebooks.reading import read_notebook
-from shardcore.notebooks.template import Template
+from shardcore.notebooks.template import Template, grade_id
 from shardgrade.record import sanitize
 
 
 def render(scored: Scored) -> bytes:
     cells = [_cell(entry, scored.outcomes.get(entry.name)) for entry in scored.notebook.entries]
     for number, cell in enumerate(cells, 1):
-        cell.setdefault("id", f"cell-{number}")
+        cell.setdefault("id", f"graded-{number}")
         if cell["cell_type"] == "code":
             cell["execution_count"] = number
     metadata = scored.notebook.template.metadata
@@ -30,6 +29,8 @@ def _cell(entry: Entry, outcome: Outcome | None) -> dict[str, Any]:
     cell: dict[str, Any]
     if entry.cell:
         cell = dict(entry.cell.node)
+        if not grade_id(cell):  # its name is all that tells it from a cell that the student added
+            cell.setdefault("id", entry.name)
     else:
         kind = "code" if entry.is_code else "markdown"
         cell = {"cell_type": kind, "id": entry.name, "metadata": {}}
@@ -57,11 +58,12 @@ def beside_answers(template: Template, rendered: bytes) -> dict[str, list[Entry]
         cells = read_notebook(f"{template.name}.ipynb", rendered).cells
     except Held:
         return {}
-    typed = [
-        replace(cell, text=typed_text({"metadata": cell.metadata, "source": cell.text}))
-        for cell in cells
-    ]
-    return assemble(match(template, typed)).beside_answers
+    entries = []
+    for cell, place in zip(cells, match(template, cells).places, strict=True):
+        text = typed_text({"metadata": cell.metadata, "source": cell.text})
+        ours = None if place is None or cell.cell_id.startswith("added-") else template.cells[place]
+        entries.append(Entry(cell.cell_id, text, cell.kind == "code", ours))
+    return Rebuilt(template, tuple(entries)).beside_answers
 
 
 def _outputs(outcome: Outcome) -> Iterator[dict[str, Any]]:

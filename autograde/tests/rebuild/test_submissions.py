@@ -107,7 +107,7 @@ NEXT_WEEK = notebook(
 USES_HELPER = "def double(x):\n    return helper(x)"
 HELPER = "def helper(x):\n    return 2 * x"
 STUB = "YOUR ANSWER HERE"
-NEXT_TO_IT = "why: this cell is blank, but the answer may be next to it"
+NEXT_TO_IT = "why: this cell is blank, but the answer may be in another cell"
 
 # Each takes `w`, which makes a solved notebook, and returns a notebook or a folder's files.
 AS_GOOD_AS_CLEAN = {
@@ -329,13 +329,6 @@ def test_the_summary_lists_whoever_was_held_or_flagged(rows, shared_tiny):
     said = shared_tiny.must("grade", "hw").out
     listed = {line.split(":")[0].strip() for line in said.splitlines() if line.startswith("  ")}
     assert listed == {*HELD, *FLAGGED}
-
-
-def test_a_blank_written_answer_beside_scratch_code_gets_0_and_no_flag(course):
-    work = edited(course.work(why=STUB), "ask-why", source="Why does `mean([])` fail here?")
-    course.submit("ada", insert_after(work, "why", "print(1)"))
-    row = course.grade()["ada"]
-    assert (row["status"], float(row["score"])) == ("graded", FULL)
 
 
 def test_a_reworded_task_is_not_taken_for_the_written_answer_of_a_notebook_with_no_ids(course):

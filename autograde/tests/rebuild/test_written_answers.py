@@ -5,12 +5,15 @@ import json
 
 import pytest
 from marked_class import answers, give, in_gradebook, open_desk
-from nbformat.v4 import new_markdown_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell
 from tiny_course import FULL, RIGHT, cell, insert_after, source_notebook
+
+from shardcore.notebooks.assemble import ELSEWHERE
+from shardlab.student.merging import NOTICE
 
 STUB, FIRST, MORE = "YOUR ANSWER HERE", RIGHT["why"], "And len<values> is 0."
 QUESTION, HINT = "## Why\n\nWhy does `mean([])` fail?\nBe brief.", "Hint: try it."
-NEXT_TO_IT = "why: this cell is blank, but the answer may be next to it"
+NEXT_TO_IT = "why: this cell is blank, but the answer may be in another cell"
 REWRITTEN = "why: the answer changed after it was marked by hand"
 
 
@@ -90,16 +93,20 @@ def test_feedback_quotes_all_the_prose_that_was_marked(course):
         "continued": with_prose(course.work(), "why"),
         "beside": with_prose(course.work(why=STUB), "hint"),
         "scratch-code": insert_after(course.work(why=STUB), "why", "mean([1])"),
+        "printed": insert_after(course.work(why=STUB), "why", f'print("{MORE}")'),
+        "skipped": course.work(why=STUB),
+        "excused": course.work(why=STUB),
     }
     for student, work in handed_in.items():
         course.submit(student, work)
     course.grade()
-    mark(course, "continued", "beside")
+    mark(course, "continued", "beside", "printed", "excused")
     course.must("feedback", "hw")
     pages = {student: html.unescape(course.page(student)) for student in handed_in}
     assert f">{FIRST}\n\n{MORE}</pre>" in pages["continued"]
     assert f">{MORE}</pre>" in pages["beside"]
-    assert [name for name, page in pages.items() if "answer blank" in page] == ["scratch-code"]
+    assert MORE in pages["printed"]
+    assert [name for name, page in pages.items() if "answer blank" in page] == ["skipped"]
 
 
 def test_prose_between_a_test_and_a_blank_answer_is_flagged_and_shown(course):
@@ -107,21 +114,84 @@ def test_prose_between_a_test_and_a_blank_answer_is_flagged_and_shown(course):
     course.submit("ada", with_prose(course.work(why=STUB), "mean-partial"))
     assert NEXT_TO_IT in course.grade()["ada"]["note"]
     assert read_by_the_marker(course) == {"ada": MORE}
+    course.must("feedback", "hw")
+    assert MORE in html.unescape(course.page("ada"))
 
 
-def test_a_blank_answer_with_no_prose_of_the_students_in_its_section_is_not_flagged(course):
+@pytest.mark.parametrize("locked", [True, False])
+def test_a_blank_answer_waits_for_the_marker_wherever_the_students_text_is(course, locked):
+    write_source(course, locked=locked)
+
+    def blank(**changes):
+        return course.work(why=STUB, **changes)
+
+    notice = dict(new_markdown_cell(MORE, id=NOTICE, metadata={NOTICE: "another text's hash"}))
     handed_in = {
-        "untouched": course.work({}),
-        "skipped": course.work(why=STUB),
-        "scratch-code": insert_after(course.work(why=STUB), "why", "%time mean([1])", ""),
-        "notes-on-the-last-exercise": with_prose(course.work(why=STUB), "mean-partial"),
-        "notes-at-the-end": with_prose(course.work(why=STUB), "end"),
+        "in-an-update-notice": insert_after(blank(), "title", notice),
+        "in-a-line": blank(**{"ask-why": QUESTION.replace("does", f"does {MORE}")}),
+        "over-the-question": blank(**{"ask-why": MORE}),
+        "in-another-locked-cell": blank(end=f"## The end\n{MORE}"),
+        "in-an-unlocked-cell": blank(title=f"# Two small functions\n{MORE}"),
+        "printed": insert_after(blank(), "why", f'print("{MORE}")'),
+        "printed-at-the-end": insert_after(blank(), "end", f'print("{MORE}")'),
+        "any-code-beside-it": insert_after(blank(), "why", f"mean([1])  # {MORE}"),
+        "under-a-heading": with_prose(blank(), "end", f"## Answer to why\n{MORE}"),
+        "at-the-top": insert_after(with_prose(blank(), "title"), "why", "mean([1])"),
     }
     for student, work in handed_in.items():
         course.submit(student, work)
-    for question in QUESTION, QUESTION.removesuffix("\nBe brief."):
+    rows, read = course.grade(), read_by_the_marker(course)
+    for student in handed_in:
+        assert NEXT_TO_IT in rows[student]["note"], student
+        assert MORE in read[student], student
+    assert {row["hw"] for row in course.term().values()} == {"not yet marked"}
+
+
+def test_prose_in_another_questions_section_is_shown_under_a_blank_answer_too(course):
+    source = source_notebook()
+    source.cells.append(cell("code", "1", solution=True, grade=True, points=1))
+    source.cells.append(cell("how", "So.", new_markdown_cell, solution=True, grade=True, points=1))
+    source.cells.insert(-2, new_code_cell("# Try it here", id="free"))
+    course.write_source(source)
+    course.submit("ada", with_prose(course.work(why=STUB, how="Thus."), "how"))
+    course.submit("bob", course.work(free=f"# {MORE}"))
+    rows = course.grade()
+    assert rows["ada"]["note"].endswith("to mark by hand: code, how, why")
+    assert rows["bob"]["note"].endswith("to mark by hand: code, why")
+    assert read_by_the_marker(course)["ada"] == f"{ELSEWHERE}\n\n{MORE}"
+
+
+def test_the_marker_reads_no_question_as_an_answer_in_a_source_without_cell_ids(course):
+    source = source_notebook()
+    source.nbformat_minor = 4
+    source.cells.append(new_markdown_cell("Now hand it in."))
+    for each in source.cells:
+        del each["id"]
+    course.write_source(source)
+    work = course.work({})
+    work["cells"].insert(1, dict(new_markdown_cell(MORE)))
+    course.submit("ada", work)
+    course.grade()
+    assert read_by_the_marker(course) == {"ada": f"{ELSEWHERE}\n\n{MORE}"}
+
+
+def test_a_skipped_question_gets_0_at_once_even_after_its_text_is_corrected(course):
+    notice = dict(new_markdown_cell("This notebook has been updated.", id=NOTICE))
+    handed_in = {
+        "skipped": course.work(why=STUB),
+        "code-elsewhere": insert_after(course.work(why=STUB), "mean", "print(mean([1]))", ""),
+        "empty-cell": insert_after(course.work(why=STUB), "why", " "),
+        "updated": insert_after(course.work(why=STUB), "title", notice),
+    }
+    for student, work in handed_in.items():
+        course.submit(student, work)
+    for question in QUESTION, QUESTION.removesuffix("\nBe brief."), "## Why\n\nExplain the error.":
         write_source(course, question)
-        assert not [row for row in course.grade().values() if NEXT_TO_IT in row["note"]]
+        assert {row["note"] for row in course.grade("--force").values()} == {""}
+    source = source_notebook()
+    source.cells[-2] = cell("ask-why", QUESTION, new_markdown_cell, locked=True)
+    course.write_source(source)  # without the hint
+    assert {row["note"] for row in course.grade("--force").values()} == {""}
 
 
 def test_cutting_text_from_an_unlocked_question_changes_no_answer(course):

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from shardcore.messages import Step
 from shardcore.notebooks.code import (
     defined_names,
+    fingerprint,
     global_names,
     import_lines,
     is_only_text,
@@ -21,6 +22,8 @@ from shardcore.notebooks.reading import StudentCell
 from shardcore.notebooks.template import Cell, Role, Template
 from shardcore.notebooks.typed_values import OTHER_KEY, has_other_key
 from shardcore.wording import some_of
+
+ELSEWHERE = "[From another part of the notebook]"
 
 
 @dataclass(frozen=True)
@@ -88,10 +91,11 @@ class Rebuilt:
     def beside_answers(self) -> dict[str, list[Entry]]:
         """The cells added in each written answer's section, which a marker reads as part of it."""
         cells, index = self.template.cells, -1
+        indices = {cell.name: at for at, cell in enumerate(cells)}
         below = defaultdict(list)
         for entry in self.entries:
             if entry.cell:
-                index += 1
+                index = indices[entry.cell.name]
             else:
                 below[index].append(entry)
         return {
@@ -102,10 +106,9 @@ class Rebuilt:
 
     @property
     def answered_elsewhere(self) -> list[str]:
-        """The blank written answers that have prose of the student's in their section."""
+        """The blank written answers that have anything of the student's in their section."""
         beside = self.beside_answers
-        empty = (each.name for each in self.answers if each.is_untouched and not each.is_code)
-        return [name for name in empty if any(each.is_prose for each in beside[name])]
+        return [each.name for each in self.answers if each.is_untouched and beside.get(each.name)]
 
     @property
     def unanswered(self) -> set[str]:
@@ -175,15 +178,64 @@ def assemble(match: Match) -> Rebuilt:
         else:
             entries.append(Entry(cell.name, cell.node["source"], cell.is_code, cell))
             add(_added_imports(cell, copies))
-            add(typed.get(index, []))
+        add(typed[index])
         if cell.role is Role.ANSWER and not copies and entries[-1].is_untouched:
             flags.append(f"{cell.name}: the cell for this answer was not found")
     add(added[len(match.template.cells)])
     left_out = (*_left_out(match, entries), *_misplaced_answers(entries))
     rebuilt = Rebuilt(match.template, tuple(entries), left_out=left_out)
-    for name in rebuilt.answered_elsewhere:
-        flags.append(f"{name}: this cell is blank, but the answer may be next to it")
-    return replace(rebuilt, flags=tuple(flags))
+    for answer in rebuilt.answers:
+        if answer.is_untouched and answer.cell and answer.cell.points is not None:
+            beside = rebuilt.beside_answers[answer.name]
+            if stray := _stray_prose(match, beside):
+                entry = Entry(next(names), stray.text, False, None, stray.attachments)
+                entries.insert(entries.index(beside[-1] if beside else answer) + 1, entry)
+            if stray or beside:
+                flags.append(
+                    f"{answer.name}: this cell is blank, but the answer may be in another cell, "
+                    "which the marker can read with `shardgrade review`"
+                )
+    return replace(rebuilt, entries=tuple(entries), flags=tuple(flags))
+
+
+def _stray_prose(match: Match, beside: list[Entry]) -> StudentCell | None:
+    """The student's prose that is in no answer's cell and not in `beside`, joined into one cell.
+
+    Any of it may belong to a blank answer, and only a person can tell.
+    """
+    shown, parts = {entry.text for entry in beside}, []
+    for copy, place in zip(match.cells, match.places, strict=True):
+        cell = None if place is None else match.template.cells[place]
+        if cell is None and _is_own(copy) and not _is_update_note(copy):
+            is_prose = copy.kind != "code" or is_only_text(copy.text)
+            parts += [copy] if is_prose else []
+        elif cell and not cell.is_code and cell.role is not Role.ANSWER:
+            text = _new_text(cell.released, copy.text)
+            parts += [replace(copy, text=text)] if _may_be_edited(cell, copy) else []
+    if not (parts := [each for each in parts if each.text and each.text not in shown]):
+        return None
+    attachments = {name: data for part in parts for name, data in part.attachments.items()}
+    text = "\n\n".join([ELSEWHERE, *(part.text for part in parts)])
+    return StudentCell("markdown", text, attachments=attachments)
+
+
+def _is_own(added: StudentCell) -> bool:
+    """False for an empty cell, and for locked prose that the instructor has since removed."""
+    return bool(added.text.strip()) and (added.kind == "code" or not added.is_as_released)
+
+
+def _is_update_note(added: StudentCell) -> bool:
+    """Whether `shardlab start` wrote it. Its notice may have a hash, which shows any edit."""
+    found = fingerprint(added.text)
+    is_unedited = added.metadata.get("shardlab-update", found) == found
+    return is_unedited and added.cell_id.startswith(("shardlab-update", "new-"))
+
+
+def _may_be_edited(cell: Cell, copy: StudentCell) -> bool:
+    """A copy also differs if the instructor has corrected the cell. Only a checksum can tell."""
+    if "checksum" in copy.grading:
+        return not copy.is_as_released
+    return bool(Counter(copy.text.split()) - Counter(cell.released.split()))
 
 
 def _written_sections(template: Template) -> Iterator[tuple[int, range]]:
@@ -261,9 +313,9 @@ def _added_cells(match: Match) -> defaultdict[int, list[StudentCell]]:
         if place is not None:
             floor = max(floor, place + 1) if place in answers else floor
             slot, previous = max(floor, place + 1), place
-        elif cell.text.strip() and cell.kind != "code" and previous in written:
+        elif _is_own(cell) and cell.kind != "code" and previous in written:
             added[previous + 1].append(cell)
-        elif cell.text.strip():
+        elif _is_own(cell):
             while slot in restored:  # a deleted set-up cell comes back above the student's code
                 slot += 1
             ahead = [at for at, where in last_copies.items() if where > position and at is not None]
@@ -294,24 +346,27 @@ def _is_blank_with_no_question(match: Match, index: int) -> bool:
     return is_below_code and cell.is_written_answer and not cell.is_code and _is_blank(match, index)
 
 
-def _typed_into_questions(match: Match) -> dict[int, list[StudentCell]]:
-    """What the student added to each written question or its hints, by that cell's index.
+def _typed_into_questions(match: Match) -> defaultdict[int, list[StudentCell]]:
+    """What the student typed into the other cells of each written question, by that cell's index.
 
-    Extra text may also be what the instructor has since cut. A locked cell's checksum tells the two
-    apart. Without one, the text is kept only if the answer is blank.
+    Beside an answer that is not blank, only text that was inserted into locked prose is kept.
     """
-    typed = {}
+    typed = defaultdict(list)
     for answer, section in _written_sections(match.template):
+        is_blank = _is_blank(match, answer)
         for index in section:
             cell = match.template.cells[index]
-            if cell.is_code or cell.role is not Role.GIVEN:
-                continue
-            for copy in match.copies(index):
-                has_checksum = "checksum" in copy.grading
-                is_theirs = not copy.is_as_released if has_checksum else _is_blank(match, answer)
-                if is_theirs and (text := _inserted(cell.released, copy.text)):
-                    typed[index] = [StudentCell("markdown", text, attachments=copy.attachments)]
+            for copy in match.copies(index) if index != answer else ():
+                is_kept = is_blank or ("checksum" in copy.grading and not cell.is_code)
+                text = (_new_text if is_blank else _inserted)(cell.released, copy.text)
+                if is_kept and text and _may_be_edited(cell, copy):
+                    typed[index].append(StudentCell("markdown", text, attachments=copy.attachments))
     return typed
+
+
+def _new_text(original: str, edited: str) -> str:
+    """What was inserted, or else the whole of the edited text."""
+    return "" if same_text(original, edited) else _inserted(original, edited) or edited.strip()
 
 
 def _inserted(original: str, edited: str) -> str:

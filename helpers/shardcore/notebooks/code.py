@@ -78,11 +78,17 @@ def statements(source: str) -> list[str]:
 
 
 def is_only_text(source: str) -> bool:
-    """Whether a cell has only comments and literals, such as a string, or is not Python at all."""
-    return all(
-        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant | ast.JoinedStr)
-        for node in parse(source).body
-    )
+    """Whether a cell has only comments and literals, which it may print, or is not Python."""
+
+    def is_text(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(ast.Name("print" | "display" | "Markdown"), arguments):
+                return all(map(is_text, arguments))
+            case ast.Expr(value) | ast.Assign(value=ast.Constant(str()) as value):
+                return is_text(value)
+        return isinstance(node, ast.Constant | ast.JoinedStr)
+
+    return all(map(is_text, parse(source).body))
 
 
 def import_lines(source: str) -> list[str]:

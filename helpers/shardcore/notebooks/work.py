@@ -136,8 +136,9 @@ def _choose(assignment: Assignment, versions: dict[str, Rebuilt]) -> tuple[str, 
 
 def answer_texts(rebuilt: Rebuilt) -> tuple[tuple[str, ...], ...]:
     texts = ["" if entry.is_untouched else entry.text for entry in rebuilt.work]
-    for added in rebuilt.beside_answers.values():
-        texts.append("\n".join(entry.text for entry in added if entry.is_prose))
+    elsewhere = rebuilt.answered_elsewhere
+    for name, added in rebuilt.beside_answers.items():
+        texts.append("\n".join(each.text for each in added if each.is_prose or name in elsewhere))
     return tuple(tuple(filter(None, map(str.rstrip, text.splitlines()))) for text in texts)
 
 
