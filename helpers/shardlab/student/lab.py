@@ -27,6 +27,8 @@ def machine_may_have_an_exchange() -> bool:
 def lab_environment(folder: Path, has_exchange: bool) -> dict[str, str]:
     """Write the settings into the work folder. Returns the variables that make Jupyter use them."""
     hidden_pages = ["formgrader", "course-list", "create-assignment"]
+    # Validate stops a cell after 30 s and runs edited checks, so its verdict is not the grader's.
+    hidden_pages += ["validate-assignment"]
     stopped_services = ["formgrader", "course_list"]
     if not has_exchange:
         hidden_pages += ["assignment-list", "menu"]

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shardcore.errors import Held
 from shardcore.notebooks.assemble import Entry, assemble
 from shardcore.notebooks.matching import Match, match
-from shardcore.notebooks.reading import read_notebook
+from shardcore.notebooks.reading import StudentNotebook
 from shardcore.notebooks.template import released_template
 from shardlab.student.exercises import VisibleExercise, exercises_in
 from shardlab.student.material import ASSIGNMENTS, LESSONS, assignments_near, notebooks
 from shardlab.student.notebook_cells import with_headings
 from shardlab.student.passes import definitions, has_same_inputs, pass_in, still_holds
 from shardlab.student.record import Record
-from shardlab.student.workspace import usable_copy
+from shardlab.student.replacements import how_to_recover, read_if_intact, unused_work, usable_copy
 from shardlab.tables import Table
 
 PASSED = "passed"
+FOOTNOTE = "* Not in the count: it is marked after you hand in."
 
 
 def progress(folder: str | Path = ".") -> Table:
@@ -27,17 +27,35 @@ def progress(folder: str | Path = ".") -> Table:
     Nothing is run: this is what the visible checks said when the notebook was last saved.
     """
     assignments = assignments_near(Path(folder).expanduser())
-    exchange = Record.read(assignments.parent).exchange
+    work = assignments.parent
+    record = Record.read(work)
+    damaged = f"is damaged: {how_to_recover(work)}"
     rows = []
-    for name, release in notebooks(ASSIGNMENTS, exchange).items():
-        saved = usable_copy(assignments / release.parent.name / release.name)
-        if saved.exists():
-            rows.append([name, *_summary(release, saved)])
+
+    def warn_of_unused_work(label: str, path: Path) -> None:
+        known = record.versions(path.relative_to(work).as_posix())
+        rows.extend([label, "", f"warning: {each}"] for each in unused_work(path, known))
+
+    for name, release in notebooks(ASSIGNMENTS, record.exchange).items():
+        path = assignments / release.parent.name / release.name
+        saved = usable_copy(path)
+        if notebook := read_if_intact(saved):
+            count, states = _summary(release, notebook, saved.parent)
+            rows.append([name, count, states if saved == path else f"in {saved.name}, {states}"])
+        elif saved.exists():
+            rows.append([name, "?", f"{saved.name} {damaged}"])
         else:
             advice = "missing or renamed: run `shardlab start` for a new copy"
-            rows.append([name, "?", "not fetched" if exchange else advice])
+            rows.append([name, "?", "not fetched" if record.exchange else advice])
+        warn_of_unused_work(name, path)
+    if any("*" in states for *_, states in rows):
+        rows.append(["", "", FOOTNOTE])
     for name in notebooks(LESSONS):
-        predictions = saved_predictions(assignments.parent, name)
+        path = work / LESSONS / f"{name}.ipynb"
+        if (saved := usable_copy(path)).exists() and not read_if_intact(saved):
+            rows.append([f"lesson {name}", "", f"{saved.name} {damaged}"])
+        warn_of_unused_work(f"lesson {name}", path)
+        predictions = saved_predictions(work, name)
         if missed := {heading: None for heading, outcome in predictions if outcome == "missed"}:
             rows.append([f"lesson {name}", "", f"missed a prediction in: {'; '.join(missed)}"])
     return Table(["assignment", "passed", "exercises"], rows, align_left=(0, 2))
@@ -53,18 +71,22 @@ def saved_predictions(folder: Path, lesson: str) -> Iterator[tuple[str, str]]:
                     yield heading, outcome
 
 
-def _summary(release: Path, saved: Path) -> tuple[str, str]:
+def _summary(release: Path, notebook: StudentNotebook, folder: Path) -> tuple[str, str]:
     template = released_template(release.stem, release.read_bytes())
     exercises = exercises_in(template)
     by_state: dict[str, list[str]] = {PASSED: []}
+    scored = sum(bool(each.scored_checks) for each in exercises)
     try:
-        matched = match(template, read_notebook(saved.name, saved.read_bytes()).cells)
+        matched = match(template, notebook.cells)
         entries = assemble(matched).entries
         for each in exercises:
-            by_state.setdefault(_state(each, matched, entries, saved.parent), []).append(each.name)
-    except (Held, OSError, TypeError, AttributeError):  # the last two if an output is malformed
-        return "?", "cannot be read: open it in JupyterLab and save it"
-    if scored := sum(bool(each.scored_checks) for each in exercises):
+            label = f"{each.name}*" if scored and not each.scored_checks else each.name
+            by_state.setdefault(_state(each, matched, entries, folder), []).append(label)
+    except OSError as error:
+        return "?", f"{error.filename} cannot be read: {error.strerror}"
+    except (TypeError, AttributeError):
+        return "?", "a saved output cannot be read: clear the outputs, run the cells and save"
+    if scored:
         count = f"{len(by_state[PASSED])} of {scored}"
     else:  # as in a quiz, where nothing can pass yet
         count = f"{len(by_state.get('answered', []))} of {len(exercises)} answered"

@@ -39,6 +39,13 @@ def stamped(notebook: Notebook) -> Notebook:
     return notebook | {"metadata": metadata}
 
 
+def stamp_in(notebook: StudentNotebook) -> Version | None:
+    stamp = notebook.metadata.get("shardlab")
+    if isinstance(stamp, dict) and isinstance(stamp.get("cells"), dict):
+        return {name: str(value) for name, value in stamp["cells"].items()}
+    return None
+
+
 def edition_in(metadata: Mapping[str, Any]) -> int:
     """`make release` counts an assignment's editions from 1. Anything else has the edition 0."""
     marking = metadata.get("shardcore")
@@ -48,9 +55,8 @@ def edition_in(metadata: Mapping[str, Any]) -> int:
 
 def starting_version(theirs: StudentNotebook, new: Notebook, known: Sequence[Version]) -> Version:
     """The version that a student's notebook started from. `known` lists the oldest first."""
-    stamp = theirs.metadata.get("shardlab")
-    if isinstance(stamp, dict) and isinstance(stamp.get("cells"), dict):
-        return {name: str(value) for name, value in stamp["cells"].items()}
+    if (stamp := stamp_in(theirs)) is not None:
+        return stamp
     # Of two that fit equally, the older is safer: it can only repeat a correction.
     texts, latest = {fingerprint(cell.text) for cell in theirs.cells}, version_of(new)
     best = dict(max([*known, latest], key=lambda each: len(texts.intersection(each.values()))))

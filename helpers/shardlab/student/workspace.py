@@ -5,9 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from shardcore.errors import Held
 from shardcore.files import write_files
-from shardcore.notebooks.reading import StudentNotebook, read_notebook
+from shardcore.notebooks.reading import StudentNotebook
 from shardlab.student.exchange import Exchange, config_files
 from shardlab.student.lesson_copy import student_copy
 from shardlab.student.material import ASSIGNMENTS, LESSONS, WorkspaceError, handouts
@@ -21,6 +20,15 @@ from shardlab.student.record import (
     stamped,
     starting_version,
     version_of,
+)
+from shardlab.student.replacements import (
+    intact_checkpoint,
+    new_copy,
+    parse_if_intact,
+    read_if_intact,
+    replacements,
+    unused_work,
+    usable_copy,
 )
 
 BACKUPS = "backups"
@@ -47,27 +55,14 @@ def fill(folder: Path, exchange: Exchange | None = None) -> list[str]:
         ) from error
 
 
-def usable_copy(path: Path) -> Path:
-    """The student's notebook or, if that is damaged, the copy that was put beside it."""
-    if _new_copy(path).exists() and not _parse(path, _contents(path)):
-        return usable_copy(_new_copy(path))
-    return path
-
-
-def _parse(path: Path, data: bytes | None) -> StudentNotebook | None:
-    with suppress(Held):
-        if data is not None and path.suffix == ".ipynb":
-            return read_notebook(path.name, data)
-    return None
-
-
 def _contents(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _new_copy(place: Path) -> Path:
-    """Where the course's version goes if the student's file cannot be merged with it."""
-    return place.with_stem(f"{place.stem}.new")
+def _write_copy(path: Path, data: bytes, original: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(original.stat().st_mode | 0o200)  # as private as the original
+    write_files({path: data})
 
 
 class _FolderUpdate:
@@ -90,6 +85,11 @@ class _FolderUpdate:
             if not is_to_fetch or self._folder.joinpath(*place.parts[:2]).exists():
                 copied += self._update_file(place, content, place.as_posix())
             self._record.note(place.as_posix(), content)
+            if place.suffix == ".ipynb":
+                unused = unused_work(self._folder / place, self._record.versions(place.as_posix()))
+                self._notes += (
+                    f"Warning: in {place.parent.as_posix()}/, {each}" for each in unused
+                )
         for place, content in config_files(exchange).items():
             self._update_file(place, content, place.as_posix())
             self._record.note(place.as_posix(), content)
@@ -101,14 +101,14 @@ class _FolderUpdate:
         target, given = self._folder / place, self._record.files.get(name)
         if (current := _contents(target)) == content:
             return False
-        if current is None and place.suffix == ".ipynb" and _new_copy(target).exists():
-            # They have deleted a damaged file. A blank one in its place would hide their work.
-            self._notes.append(
-                f"Your {place.as_posix()} is missing, so {_new_copy(place).as_posix()} is kept up "
-                f"to date instead. You may rename it to {place.name}."
-            )
-            return self._update_file(_new_copy(place), content, name)
-        theirs = _parse(target, current)
+        theirs = parse_if_intact(target, current)
+        # If they have deleted a damaged file, a blank one in its place would hide their work.
+        if (
+            place.suffix == ".ipynb"
+            and not theirs
+            and (current is not None or replacements(target))
+        ):
+            return self._update_file(self._replacement(place), content, name)
         if theirs and edition_in(theirs.metadata) > edition_in(json.loads(content)["metadata"]):
             self._notes.append(
                 f"Your {place.as_posix()} is newer than the installed course, so it is not updated."
@@ -119,14 +119,36 @@ class _FolderUpdate:
             return True
         if theirs:
             return self._merge_into(place, current, theirs, content, name)
-        if place.suffix != ".ipynb" and given == digest(content):
+        if given == digest(content):
             return False  # the student has edited it, and the course has not
-        problem = "is damaged" if place.suffix == ".ipynb" else "differs from the new version"
         self._notes.append(
-            f"Your {place.as_posix()} {problem}, so it is left as it is. "
-            f"Use {_new_copy(place).as_posix()}, which is kept up to date."
+            f"Your {place.as_posix()} differs from the new version, so it is left as it is. "
+            f"Use {new_copy(place).as_posix()}, which is kept up to date."
         )
-        return self._update_file(_new_copy(place), content, name)
+        return self._update_file(new_copy(place), content, name)
+
+    def _replacement(self, place: Path) -> Path:
+        """The copy to work in, for a damaged or deleted notebook. Says what that copy holds."""
+        target = self._folder / place
+        copy, origin = usable_copy(target), ""
+        if not read_if_intact(copy):
+            copy, checkpoint = new_copy(copy), intact_checkpoint(target)
+            origin = " It is blank, because JupyterLab has no intact checkpoint. Your earlier work"
+            if checkpoint:
+                _write_copy(copy, checkpoint.read_bytes(), checkpoint)
+                when = time.strftime(
+                    "%Y-%m-%d at %H:%M", time.localtime(checkpoint.stat().st_mtime)
+                )
+                origin = f" It was made from JupyterLab's checkpoint of {when}. Any later work"
+            origin += " is not in it, so keep the damaged file, which a text editor can still open."
+        damaged = (each for each in replacements(target) if len(each.name) < len(copy.name))
+        problem = "is damaged" if target.exists() else "is missing"
+        problem += "".join(f", and {each.name} is damaged" for each in damaged)
+        self._notes.append(
+            f"Your {place.as_posix()} {problem}. Work in {copy.name}, which is in the same folder "
+            f"and is kept up to date.{origin}"
+        )
+        return place.with_name(copy.name)
 
     def _merge_into(
         self, place: Path, current: bytes, theirs: StudentNotebook, content: bytes, name: str
@@ -142,9 +164,7 @@ class _FolderUpdate:
         while (self._folder / self._backups / place).exists():
             self._backups = self._backups.with_name(f"{self._backups.name}+")
         backup = self._backups / place
-        (self._folder / backup).parent.mkdir(parents=True, exist_ok=True)
-        (self._folder / backup).touch(target.stat().st_mode | 0o200)  # as private as the original
-        write_files({self._folder / backup: current})
+        _write_copy(self._folder / backup, current, target)
         write_files({target: _as_file(with_notice(merged, backup.as_posix()))})
         self._notes.append(
             f"Updated {place.as_posix()}, with your work kept. Its first cell says what changed. "
@@ -172,7 +192,7 @@ class _FolderUpdate:
 
     def _is_untouched(self, place: Path, source: Path) -> bool:
         name, current = place.as_posix(), (self._folder / place).read_bytes()
-        if theirs := _parse(place, current):
+        if theirs := parse_if_intact(place, current):
             new = json.loads(source.read_bytes())
             given = starting_version(theirs, new, self._record.versions(name))
             return not self._merged(theirs, new, given, name).has_own_text

@@ -90,7 +90,7 @@ def test_work_in_the_wrong_place_is_the_wrong_file(work, run, place, words):
     ("content", "words"),
     [
         (b"%PDF-1.7", "not a notebook"),
-        (b'{"cells": [', "damaged"),
+        (b'{"cells": [', "damaged, keep it and run `shardlab start "),
         (b'{"cells": [3]}', "not a notebook"),
         (notebook(cell("setup", "import torch")), "not one of this course's"),
         (notebook(), "not one of this course's"),
@@ -115,6 +115,15 @@ def test_a_blank_or_older_copy_points_to_the_one_with_the_work(work, run):
     assert f"There are answers in {MEMORY.resolve()}" in run(blank)[1]
     assert f"{MEMORY.resolve()} was saved later" in run("older.ipynb", "--no-run")[1]
     assert "saved later" not in run(MEMORY, "--no-run")[1]
+
+
+def test_a_copy_with_other_answers_is_named_even_if_it_was_saved_earlier(work, run):
+    other = answered()
+    find(other, "take_shard")["source"] = "take_shard = 'solved'"
+    replacement = save(other, MEMORY.with_name("01-memory.new.ipynb"))
+    os.utime(replacement, (1e9, 1e9))
+    for path in save(answered()), save(answered(), Path("download.ipynb")):
+        assert f"{replacement.resolve()} has different answers" in run(path, "--no-run")[1]
 
 
 def test_a_notebook_of_the_first_release_is_outdated_until_start_has_merged_it(work, run):
@@ -208,6 +217,19 @@ def test_the_courses_checks_run_and_a_crash_costs_only_its_own_exercise(tiny_wor
     assert status == 1 and "Failing: a, b." in said and "  c    passed" in said
     assert "a_visible: AssertionError: not e" in said and "missing: a_visible." in said
     assert "The grader will flag this: b: crashed the kernel." in said
+
+
+@pytest.mark.notebooks
+def test_a_traceback_that_several_checks_share_is_printed_once(tiny_work, run):
+    places = {"a": "in one_bug", "b": "in one_bug", "c": "in another_bug"}
+    message = "On {} ranks.\n\nTraceback (most recent call last):\n  {}"
+    answers = {
+        name: f"def {name}(): raise ValueError({message.format(ranks, place)!r})"
+        for ranks, (name, place) in enumerate(places.items(), 2)
+    }
+    said = run(save(tiny_work(**answers), TINY))[1]
+    assert said.count("in one_bug") == said.count("in another_bug") == 1
+    assert "On 3 ranks. The traceback is the same as for a_visible." in said
 
 
 @pytest.mark.notebooks

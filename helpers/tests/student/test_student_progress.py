@@ -188,7 +188,9 @@ def test_a_pass_that_9b4005e_recorded_depends_on_the_locked_cells_too(tmp_path, 
 
 def test_an_answer_that_its_visible_check_only_reads_is_answered_and_not_passed(work):
     save(work, "adam_states", 'adam_states = "8 GB"', passed_after('adam_states = "8 GB"'))
-    assert first_row(work)[1].startswith("answered: adam_states;")
+    assert first_row(work)[1].startswith("answered: adam_states*;")
+    assert first_row(work)[0] == "0 of 4" and first_row(work)[1].count("*") == 3
+    assert "* Not in the count" in str(progress(work))
 
 
 @pytest.mark.parametrize(("guess", "is_listed"), [(1, True), (2, False), (..., False)])
@@ -210,10 +212,20 @@ def test_a_missed_prediction_is_listed_by_its_section(work, guess, is_listed, is
 
 def test_a_damaged_or_missing_notebook_is_named_and_the_rest_are_listed(work):
     (work / ASSIGNMENT).write_text('{"cells": [')
-    assert "cannot be read" in first_row(work)[1]
+    (work / "lessons/04-zero.ipynb").write_text('{"cells": [')
+    for name, row in ("01-memory", 0), ("04-zero", -1):
+        assert f"{name}.ipynb is damaged: run `shardlab start " in progress(work).rows[row][2]
     (work / ASSIGNMENT).unlink()
     assert "missing" in first_row(work)[1]
     assert progress(work).rows[1][2] == "not started"
+
+
+@pytest.mark.parametrize("place", [ASSIGNMENT, "lessons/01-memory.ipynb"])
+def test_work_in_a_replacement_is_named_beside_the_restored_original(work, place):
+    notebook = json.loads((work / place).read_bytes())
+    notebook["cells"][-1]["source"] = "mine"
+    (work / place).with_name("01-memory.new.ipynb").write_text(json.dumps(notebook))
+    assert "01-memory.new.ipynb has work that is not in 01-memory.ipynb" in str(progress(work))
 
 
 def test_a_folder_that_is_not_a_work_folder_is_explained(tmp_path, capsys):

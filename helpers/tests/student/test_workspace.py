@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -235,6 +237,76 @@ def test_work_in_the_copy_beside_a_damaged_file_is_merged_with_later_corrections
     assert workspace.usable_copy(work / ASSIGNMENT) == beside
 
 
+def checkpoint_of(path):
+    (path.parent / ".ipynb_checkpoints").mkdir(exist_ok=True)
+    return shutil.copy(path, path.parent / f".ipynb_checkpoints/{path.stem}-checkpoint.ipynb")
+
+
+def test_a_damaged_notebook_is_replaced_from_its_checkpoint_and_corrected(course, work, capsys):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    saved_at = time.mktime((2026, 3, 4, 15, 6, 0, 0, 0, -1))
+    os.utime(checkpoint_of(work / ASSIGNMENT), (saved_at, saved_at))
+    (work / ASSIGNMENT).write_text('{"cells": [')
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    start(work)
+    beside = work / "assignments/01/01.new.ipynb"
+    assert texts(beside)[1:] == ["## Task", "mine", "b"]
+    assert "checkpoint of 2026-03-04 at 15:06" in capsys.readouterr().out
+    edit(beside, answer={"source": "better"})
+    start(work)
+    assert "better" in texts(beside) and "checkpoint" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_without_an_intact_checkpoint_the_replacement_is_said_to_be_blank(
+    work, capsys, has_checkpoint
+):
+    (work / ASSIGNMENT).write_text("")
+    if has_checkpoint:
+        checkpoint_of(work / ASSIGNMENT)
+    start(work)
+    said = capsys.readouterr().out
+    assert "It is blank" in said and "keep the damaged file" in said
+    assert texts(work / "assignments/01/01.new.ipynb") == ["## Task", "stub", "a"]
+
+
+def test_a_damaged_replacement_is_never_recommended_and_may_be_deleted(work, capsys):
+    first, second = (work / f"assignments/01/01{end}.ipynb" for end in (".new", ".new.new"))
+    checkpoint_of(work / ASSIGNMENT)
+    (work / ASSIGNMENT).write_text('{"cells": [')
+    start(work), capsys.readouterr()
+    edit(first, answer={"source": "mine"})
+    checkpoint_of(first)
+    first.write_text('{"cells": [')
+    start(work)
+    [_, note] = capsys.readouterr().out.splitlines()
+    assert "01.new.ipynb is damaged. Work in 01.new.new.ipynb" in note and "mine" in texts(second)
+    first.unlink()
+    start(work)
+    assert not first.exists() and workspace.usable_copy(work / ASSIGNMENT) == second
+
+
+@pytest.mark.parametrize(("place", "cell"), [(ASSIGNMENT, "answer"), (LESSON, "guess")])
+def test_work_in_a_replacement_is_named_while_the_restored_original_lacks_it(
+    course, work, capsys, place, cell
+):
+    def is_named():
+        start(work)
+        return "01.new.ipynb has work that is not in 01.ipynb" in capsys.readouterr().out
+
+    intact = (work / place).read_bytes()
+    (work / place).write_text('{"cells": [')
+    start(work)
+    (work / place).write_bytes(intact)
+    edit(work / place, **{cell: {"source": "first"}})
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    assert not is_named()
+    edit((work / place).with_name("01.new.ipynb"), **{cell: {"source": "second"}})
+    assert is_named()
+    edit(work / place, **{cell: {"source": "second"}})
+    assert not is_named()
+
+
 def test_edits_to_the_new_copy_of_a_data_file_are_kept_too(course, work):
     for version in "123":
         (course / "release/01/data.txt").write_text(version)
@@ -330,6 +402,7 @@ def test_assignment_list_is_shown_only_with_an_exchange(tmp_path, has_exchange):
     lab.lab_environment(tmp_path, has_exchange)
     page = json.loads((tmp_path / ".jupyter/labconfig/page_config.json").read_text())
     assert "@jupyter/nbgrader:formgrader" in page["disabledExtensions"]
+    assert "@jupyter/nbgrader:validate-assignment" in page["disabledExtensions"]
     assert ("@jupyter/nbgrader:assignment-list" in page["disabledExtensions"]) != has_exchange
 
 

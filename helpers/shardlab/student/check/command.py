@@ -127,8 +127,9 @@ def _describe(saved: SavedWork, work: Work, saved_at: float) -> None:
     print(f"{saved.path} is assignment {saved.name}, last saved {when:%Y-%m-%d at %H:%M}{ago}.")
     print("If you have edited the notebook since then, save it and check again.")
     for other in other_copies(saved):
-        if other.stat().st_mtime > saved_at:
-            print(f"Warning: {other} was saved later, and has different answers.")
+        # A merge or a restored checkpoint renews a file's time, so an older copy may be the better.
+        later = " was saved later, and" * (other.stat().st_mtime > saved_at)
+        print(f"Warning: {other}{later} has different answers. Be sure to hand in the right file.")
     for warning in _warnings(saved, work):
         print(f"Warning: {warning}", flush=True)
 
@@ -172,6 +173,7 @@ def _list_exercises(notebook: Rebuilt, scored: Scored | None) -> list[str]:
     width = max((len(each.name) for each in exercises), default=0)
     untouched = {entry.name for entry in notebook.answers if entry.is_untouched}
     undone: dict[str, list[str]] = {}
+    shown_for: dict[str, str] = {}  # the first cell that had each traceback
     print()
     for exercise in exercises:
         failures = _failures(exercise, scored) if scored else {}
@@ -185,6 +187,9 @@ def _list_exercises(notebook: Rebuilt, scored: Scored | None) -> list[str]:
         if state not in ("passed", "answered"):
             undone.setdefault(state, []).append(exercise.name)
         for cell, text in failures.items() if state == "failing" else ():
+            summary, _, traceback = text.partition("Traceback (most recent call last):")
+            if traceback and (first := shown_for.setdefault(traceback, cell)) != cell:
+                text = f"{summary.rstrip()} The traceback is the same as for {first}."
             lines = f"{cell}: {text}".splitlines()
             if len(lines) > MESSAGE_LINES:  # a traceback ends in its error
                 lines = [*lines[: MESSAGE_LINES // 2], "...", *lines[-MESSAGE_LINES // 2 :]]

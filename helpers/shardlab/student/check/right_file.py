@@ -24,7 +24,8 @@ from shardlab.student.material import (
     notebooks,
 )
 from shardlab.student.record import RECORD, Record, edition_in, starting_version, work_folder_near
-from shardlab.student.workspace import BACKUPS, usable_copy
+from shardlab.student.replacements import CHECKPOINTS, how_to_recover, usable_copy
+from shardlab.student.workspace import BACKUPS
 
 
 class WrongFile(WorkspaceError):
@@ -68,7 +69,7 @@ def identify(path: Path, wanted: str | None) -> SavedWork:
     if wanted and wanted != name:
         raise WrongFile(f"{path} holds assignment {name}, not {wanted}.")
     above = path.resolve().parents
-    if above[0].name == ".ipynb_checkpoints" or any(
+    if above[0].name == CHECKPOINTS or any(
         each.name == BACKUPS and (each.parent / RECORD).exists() for each in above
     ):
         raise WrongFile(f"{path} is a backup. Hand in the file in assignments/{name}/.")
@@ -95,7 +96,7 @@ def other_copies(work: SavedWork) -> Iterator[Path]:
     places = set(work.path.parent.glob("*.ipynb"))
     for near in work.path.parent, Path():
         with suppress(WorkspaceError):
-            places.add(usual_place(work.name, near))
+            places.update(usual_place(work.name, near).parent.glob("*.ipynb"))
     template, ours = work.matched.template, answer_texts(assemble(work.matched))
     for place in sorted({each.resolve() for each in places} - {work.path.resolve()}):
         with suppress(WrongFile):
@@ -115,7 +116,8 @@ def _read(path: Path) -> tuple[bytes, StudentNotebook]:
         raise WrongFile(f"{path} cannot be read: {error.strerror}.") from error
     except Held as held:
         raise WrongFile(
-            f"{held}. Open your work in JupyterLab and save it, and hand in that .ipynb file."
+            f"{held}. Hand in the .ipynb file that is in assignments/, in your work folder. If "
+            f"that file is damaged, keep it and {how_to_recover(work_folder_near(path.parent))}."
         ) from held
 
 

@@ -1,0 +1,74 @@
+"""NAME.new.ipynb, the copy that takes the place of a damaged notebook."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from shardcore.errors import Held
+from shardcore.notebooks.code import fingerprint
+from shardcore.notebooks.reading import StudentNotebook, read_notebook
+from shardcore.terminal import command_line
+from shardlab.student.merging import without_notice
+from shardlab.student.record import Version, stamp_in
+
+CHECKPOINTS = ".ipynb_checkpoints"
+
+
+def new_copy(path: Path) -> Path:
+    """Where the course's version goes if the student's file cannot be merged with it."""
+    return path.with_stem(f"{path.stem}.new")
+
+
+def replacements(path: Path) -> list[Path]:
+    """Those that exist, the oldest first. A damaged replacement has a replacement of its own."""
+    name = re.compile(rf"{re.escape(path.stem)}(\.new)+\.ipynb")
+    found = (each for each in path.parent.glob("*.new.ipynb") if name.fullmatch(each.name))
+    return sorted(found, key=lambda each: len(each.name))
+
+
+def usable_copy(path: Path) -> Path:
+    """The student's notebook or, if that is damaged, the copy that was put beside it."""
+    others = replacements(path)
+    return next(filter(read_if_intact, [path, *others]), others[-1]) if others else path
+
+
+def intact_checkpoint(path: Path) -> Path | None:
+    """JupyterLab's copy of the notebook's last replacement, or else of an earlier file."""
+    copies = reversed([path, *replacements(path)])
+    saved = (path.parent / CHECKPOINTS / f"{each.stem}-checkpoint.ipynb" for each in copies)
+    return next(filter(read_if_intact, saved), None)
+
+
+def unused_work(path: Path, known: Sequence[Version]) -> Iterator[str]:
+    """A warning for each replacement with text of the student's that the copy in use lacks."""
+    used = usable_copy(path)
+    for other in replacements(path):
+        if other != used and (theirs := read_if_intact(other)) and (kept := read_if_intact(used)):
+            texts = {fingerprint(cell.text) for cell in kept.cells} | {fingerprint("")}
+            texts.update(*(each.values() for each in (*known, stamp_in(theirs) or {})))
+            if any(fingerprint(cell.text) not in texts for cell in without_notice(theirs.cells)):
+                yield (
+                    f"{other.name} has work that is not in {used.name}, and only {used.name} is "
+                    f"used. Copy what you need into it, then move {other.name} to another folder."
+                )
+
+
+def how_to_recover(folder: Path | None) -> str:
+    return (
+        f"run `{command_line('shardlab', 'start', folder or 'DIR')}`, which makes a new copy, "
+        "from JupyterLab's checkpoint if there is one"
+    )
+
+
+def read_if_intact(path: Path) -> StudentNotebook | None:
+    with suppress(OSError):
+        return parse_if_intact(path, path.read_bytes())
+    return None
+
+
+def parse_if_intact(path: Path, data: bytes | None) -> StudentNotebook | None:
+    with suppress(Held):
+        if data is not None and path.suffix == ".ipynb":
+            return read_notebook(path.name, data)
+    return None
