@@ -30,7 +30,7 @@ def progress(folder: str | Path = ".") -> Table:
     work = assignments.parent
     record = Record.read(work)
     damaged = f"is damaged: {how_to_recover(work)}"
-    rows = []
+    rows: list[list[str]] = []
 
     def warn_of_unused_work(label: str, path: Path) -> None:
         known = record.versions(path.relative_to(work).as_posix())
