@@ -265,7 +265,7 @@ class Term:
         for name in ASSIGNMENTS:
             said = self.course.must("history", name).out
             for old, new, reasons in re.findall(r": ([\d.]+) -> ([\d.]+) \((.*)\)", said):
-                if "total by hand" in reasons:
+                if re.search("total (given )?by hand", reasons):
                     continue
                 parts = re.findall(r"(penalty)? ([\d.]+) -> ([\d.]+)", reasons.replace("none", "0"))
                 change = sum((float(b) - float(a)) * (-1 if late else 1) for late, a, b in parts)
