@@ -37,7 +37,7 @@ def build(course: Course, options: Namespace) -> int:
         for name in sorted(assignment.editable & unmarked):
             say(
                 f"Students get {assignment.name}/{name} exactly as it is in source/. If it holds "
-                "a solution, put that between the lines ### BEGIN SOLUTION and ### END SOLUTION."
+                "a solution, put solution markers around it, as in a notebook."
             )
     orphans = [] if options.assignments else building.orphans(course)
     for folder in orphans:

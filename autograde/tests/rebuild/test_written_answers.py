@@ -85,6 +85,7 @@ def test_the_marker_reads_the_text_that_a_flag_on_a_blank_answer_points_to(cours
         assert read[student].lstrip('"').startswith(MORE), student
     assert {row["hw"] for row in course.term().values()} == {"not yet marked"}
     mark(course, *handed_in)
+    assert {row["status"] for row in course.rows().values()} == {"graded"}
     assert {row["hw"] for row in course.term().values()} == {str(FULL + 1.5)}
 
 
@@ -134,6 +135,9 @@ def test_a_blank_answer_waits_for_the_marker_wherever_the_students_text_is(cours
         "in-an-unlocked-cell": blank(title=f"# Two small functions\n{MORE}"),
         "printed": insert_after(blank(), "why", f'print("{MORE}")'),
         "printed-at-the-end": insert_after(blank(), "end", f'print("{MORE}")'),
+        "computed-at-the-end": insert_after(
+            blank(), "end", f'n = 1 + 1\nprint(f"{{n}}: {MORE} So.")'
+        ),
         "any-code-beside-it": insert_after(blank(), "why", f"mean([1])  # {MORE}"),
         "under-a-heading": with_prose(blank(), "end", f"## Answer to why\n{MORE}"),
         "at-the-top": insert_after(with_prose(blank(), "title"), "why", "mean([1])"),
@@ -145,6 +149,12 @@ def test_a_blank_answer_waits_for_the_marker_wherever_the_students_text_is(cours
         assert NEXT_TO_IT in rows[student]["note"], student
         assert MORE in read[student], student
     assert {row["hw"] for row in course.term().values()} == {"not yet marked"}
+
+
+def test_code_that_a_merge_has_quoted_is_not_taken_for_an_answer(course):
+    quoted = new_markdown_cell("*Your version:*\n\n```python\nimport os\n```", id="yours-title")
+    course.submit("ada", insert_after(course.work(why=STUB), "title", dict(quoted)))
+    assert course.grade()["ada"]["note"] == ""
 
 
 def test_prose_in_another_questions_section_is_shown_under_a_blank_answer_too(course):

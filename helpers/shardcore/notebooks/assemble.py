@@ -12,6 +12,7 @@ from shardcore.notebooks.code import (
     defined_names,
     fingerprint,
     global_names,
+    has_a_sentence,
     import_lines,
     is_only_text,
     same_text,
@@ -24,6 +25,9 @@ from shardcore.notebooks.typed_values import OTHER_KEY, has_other_key
 from shardcore.wording import some_of
 
 ELSEWHERE = "[From another part of the notebook]"
+BLANK_BUT_ELSEWHERE = (
+    "this cell is blank, but the answer may be in another cell, so it waits to be marked by hand"
+)
 
 
 @dataclass(frozen=True)
@@ -191,10 +195,7 @@ def assemble(match: Match) -> Rebuilt:
                 entry = Entry(next(names), stray.text, False, None, stray.attachments)
                 entries.insert(entries.index(beside[-1] if beside else answer) + 1, entry)
             if stray or beside:
-                flags.append(
-                    f"{answer.name}: this cell is blank, but the answer may be in another cell, "
-                    "which the marker can read with `shardgrade review`"
-                )
+                flags.append(f"{answer.name}: {BLANK_BUT_ELSEWHERE}")
     return replace(rebuilt, entries=tuple(entries), flags=tuple(flags))
 
 
@@ -207,7 +208,7 @@ def _stray_prose(match: Match, beside: list[Entry]) -> StudentCell | None:
     for copy, place in zip(match.cells, match.places, strict=True):
         cell = None if place is None else match.template.cells[place]
         if cell is None and _is_own(copy) and not _is_update_note(copy):
-            is_prose = copy.kind != "code" or is_only_text(copy.text)
+            is_prose = copy.kind != "code" or is_only_text(copy.text) or has_a_sentence(copy.text)
             parts += [copy] if is_prose else []
         elif cell and not cell.is_code and cell.role is not Role.ANSWER:
             text = _new_text(cell.released, copy.text)
@@ -228,6 +229,8 @@ def _is_update_note(added: StudentCell) -> bool:
     """Whether `shardlab start` wrote it. Its notice may have a hash, which shows any edit."""
     found = fingerprint(added.text)
     is_unedited = added.metadata.get("shardlab-update", found) == found
+    if added.cell_id.startswith("yours-"):  # if it quotes a question, an answer may be in it
+        return "```python\n" in added.text and added.text.rstrip().endswith("```")
     return is_unedited and added.cell_id.startswith(("shardlab-update", "new-"))
 
 

@@ -91,6 +91,12 @@ def is_only_text(source: str) -> bool:
     return all(map(is_text, parse(source).body))
 
 
+def has_a_sentence(source: str) -> bool:
+    """Whether one string in the code has at least five words, as when it prints an answer."""
+    strings = (node.value for node in ast.walk(parse(source)) if isinstance(node, ast.Constant))
+    return any(isinstance(each, str) and len(each.split()) >= 5 for each in strings)
+
+
 def import_lines(source: str) -> list[str]:
     """The top-level imports, with any `try` that guards nothing else."""
     return [

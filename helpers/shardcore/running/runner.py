@@ -98,8 +98,8 @@ class Runner:
                 editable = [n for n in job.files if n.endswith(".py") and n not in job.trust.files]
                 starter = (
                     f"If source/ has only the starter code of {some_of(editable)}, put the solved "
-                    "version there, with each solution between the lines ### BEGIN SOLUTION and "
-                    "### END SOLUTION. Students get it without those parts.\n"
+                    "version there, with solution markers around each solution, as in a notebook. "
+                    "Students get it without those parts.\n"
                 )
                 return (
                     "The solution in source/ fails its own tests here, so grading has stopped.\n"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from shardcore.notebooks.code import defined_names, fingerprint, statements
+from shardcore.notebooks.code import defined_names, fingerprint, import_lines, statements
 from shardcore.notebooks.matching import match
 from shardcore.notebooks.reading import StudentCell, StudentNotebook
 from shardcore.notebooks.template import Template, grading, released_cell
@@ -62,8 +62,8 @@ def merge(
         elif _is_to_fill_in(cell):
             cells += _filled_in(cell, copies, is_corrected)
         elif is_corrected or grading(cell).get("locked"):
-            heading = "The cell above is the course's version. This was your version of it:"
-            cells += [cell, _quoted(f"yours-{name}", heading, own.kind, own.text)]
+            cells += _replaced(cell, own)
+            changed.append(heading)
         else:
             cells.append(_with_work(cell, own))
         cells += map(_as_added, found.added[name])
@@ -132,6 +132,17 @@ def _labelled(cells: list[StudentCell], handed_out: dict[str, set[str]]) -> list
 
 def _is_to_fill_in(cell: Cell) -> bool:
     return bool(grading(cell).get("solution")) or "prediction" in tags(cell)
+
+
+def _replaced(cell: Cell, own: StudentCell) -> list[Cell]:
+    """The course's cell, with the student's as text. Their imports still run, as when graded."""
+    heading = "The cell above is the course's version. This was your version of it:"
+    cells = [cell, _quoted(f"yours-{cell['id']}", heading, own.kind, own.text)]
+    ours = import_lines(text_of(cell))
+    added = [line for line in import_lines(own.text) if line not in ours]
+    if added and own.kind == "code":
+        cells.append(_as_added(StudentCell("code", "\n".join(added))))
+    return cells
 
 
 def _filled_in(cell: Cell, copies: list[StudentCell], is_corrected: bool) -> list[Cell]:

@@ -97,6 +97,15 @@ def test_opening_and_running_is_no_edit_and_only_a_corrected_cell_loses_its_outp
     assert not (work / workspace.BACKUPS).exists()
 
 
+def test_an_import_that_was_added_to_a_locked_cell_still_runs_after_a_merge(course, work):
+    edit(work / ASSIGNMENT, check={"source": "import os\na"})
+    for text in "Do it.", "Do it now.":
+        edit(course / "release/01/01.ipynb", task={"source": f"## Task\n{text}"})
+        start(work)
+        run = [cell.source for cell in read(work / ASSIGNMENT) if cell.cell_type == "code"]
+        assert run == ["stub", "a", "import os"]
+
+
 def test_a_correction_is_merged_around_the_students_work_after_a_backup(course, work, capsys):
     task, answer, check = read(work / ASSIGNMENT)
     answer.source = "mine"
