@@ -31,7 +31,7 @@ def roster(course: Course, options: Namespace) -> int:
     file = read_class_file(options.file)
     only = options.assignment and load_assignment(course, options.assignment).name
     with course.lock(), open_gradebook(course) as book:
-        Worksheets(course).read(file.students, only)
+        Worksheets(course).read(options.file, file.students, only)
         enrolment = Roster(course, book).enrol([each.person for each in file.students], only)
     added, known, left_out = enrolment.added, enrolment.known, enrolment.left_out
     say(f"Read {options.file} as {' and '.join(file.formats)}.")

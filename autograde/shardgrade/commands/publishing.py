@@ -1,6 +1,7 @@
 """The commands that send marks and feedback out."""
 
 import itertools
+import os
 import sys
 from argparse import Namespace
 from collections import defaultdict
@@ -85,9 +86,10 @@ def _export_into(course: Course, options: Namespace) -> int:
     path, assignment = options.into, load_assignment(course, options.assignment)
     counting = _counting(course, assignment, options)
     sheet = LmsSheet(path, assignment.name, counting.max_score, options.column, options.out_of)
-    if any(entry.handed_in or entry.is_draft or entry.is_submitted for entry in sheet.entries):
+    is_worksheet = any(e.handed_in or e.is_draft or e.is_submitted for e in sheet.entries)
+    if is_worksheet:
         with changing(course, assignment) as records:  # its times may change a late penalty
-            Worksheets(course).read(sheet.entries, assignment.name)
+            Worksheets(course).read(path, sheet.entries, assignment.name)
             records.claims().apply()
             records.report_changes()
     with reading(course, assignment.name) as records:
@@ -97,7 +99,11 @@ def _export_into(course: Course, options: Namespace) -> int:
     if filled.count and filled.data != (original := path.read_bytes()):
         backups = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
         backup = next(each for each in backups if not each.exists())
+        downloaded = path.stat()
         write_files({backup: original, path: filled.data})
+        if is_worksheet:  # its date says how fresh its times are
+            for each in backup, path:
+                os.utime(each, ns=(downloaded.st_atime_ns, downloaded.st_mtime_ns))
         say(f"A backup of the original file is in {backup}.")
     _say_what_was_filled(sheet, filled)
     say_list(

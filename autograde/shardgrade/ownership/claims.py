@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from datetime import datetime, timedelta
 
 from nbgrader import api
 
@@ -11,7 +10,7 @@ from shardcore.notebooks.template import Assignment
 from shardcore.terminal import command_line
 from shardgrade.course import Course
 from shardgrade.ownership.latest import Latest, handed_in, latest
-from shardgrade.ownership.moodle_times import Timing, download_times, has_lost_its_date
+from shardgrade.ownership.lms_times import LmsTimes
 from shardgrade.ownership.owners import Matcher, Owners
 from shardgrade.ownership.teammates import Teammates
 from shardgrade.people.person import Sender
@@ -20,10 +19,8 @@ from shardgrade.record.gradebook import ensure_submission, find_submission, lock
 from shardgrade.record.receipt import Receipt, read_receipt
 from shardgrade.record.roster import Roster
 from shardgrade.record.transfer import Transfer, follow_new_ids
-from shardgrade.record.worksheets import Worksheets
 from shardgrade.record.writer import Claim, ResultWriter
-from shardgrade.settings import CONFIG_FILE, lms_zone, read_settings
-from shardgrade.times import show_time
+from shardgrade.settings import lms_zone
 
 
 class Claims:
@@ -39,7 +36,6 @@ class Claims:
     ) -> None:
         self._course, self._book, self._assignment = course, book, assignment
         self._attempts, self._roster, self._zone = attempts, roster, lms_zone(course.config)
-        self._is_zone_set = bool(read_settings(course.config).lms_timezone)
         folders = course.students("autograded", assignment.name)
         self._receipts = {k: r for k, folder in folders.items() if (r := read_receipt(folder))}
         held_for = {
@@ -50,16 +46,9 @@ class Claims:
         self.senders = {sender.key: sender for sender in senders}
 
         theirs: defaultdict[str, list[Attempt]] = defaultdict(list)
-        self._worksheets = Worksheets(course)
-        # The attempts are timed as if each Moodle zip was downloaded at the latest possible time.
-        # A mark is held if the earliest possible time would give a different result.
-        earliest, latest_possible = download_times(course.config, attempts.all)
-        self._if_early = Timing(earliest, self._zone)
-        self._if_late = Timing(latest_possible, self._zone)
+        self._times = LmsTimes(course, assignment.name, attempts)
         for key, sender in self.senders.items():
-            participant = self._worksheets.about(sender, assignment.name)
-            self._if_early.add(attempts.sent_by(sender), participant)
-            sent = self._if_late.add(attempts.sent_by(sender), participant)
+            sent = self._times.timed_attempts(sender)
             for student in self.owners[key].students if sent else ():
                 theirs[student] += sent
         for each in theirs.values():
@@ -81,7 +70,7 @@ class Claims:
         attempt, time = found.attempt, handed_in(found.attempt, self._zone)
         claim = self._claim_for(student, attempt.sender, attempt)
         claim = replace(claim, attempts=attempts, time=time)
-        pick = self._pick_command(claim, "NUMBER")
+        pick = command_line("shardgrade", "pick", self._assignment.name, student, "NUMBER")
 
         def numbers(others: Sequence[Attempt]) -> str:
             return " and ".join(map(str, sorted(map(claim.number_of, [*others, attempt]))))
@@ -96,13 +85,6 @@ class Claims:
                 f"and this is the score of attempt {claim.number_of(attempt)}; to choose one, "
                 f"run: {pick}"
             )
-        newer_upload = "" if picked else self._newer_upload(claim, attempt)
-        if objection := self._unknown_lms_zone(attempt) or newer_upload:
-            objections.append(objection)
-        else:
-            claim = replace(claim, time_doubt=self._time_doubt(claim, attempt, bool(picked)))
-        if self._worksheets.about(attempt.sender, self._assignment.name).is_draft:
-            flags.append("Moodle lists this work as a draft, which was never submitted")
         earlier = {}
         for number, other in enumerate(attempts, 1):
             if picked or not time:
@@ -117,74 +99,8 @@ class Claims:
                     f"attempt {number} is newer, but was not collected from the "
                     "exchange; to count it, run nbgrader collect with --update, and grade again"
                 )
-        return replace(claim, flags=flags, objections=objections, earlier_times=earlier)
-
-    def _newer_upload(self, claim: Claim, attempt: Attempt) -> str:
-        """An objection, if a worksheet shows that Moodle has newer work than this, or may have."""
-        if newer := self._if_late.upload_after(attempt, claim.attempts):
-            return (
-                f"Moodle's worksheet has a later upload, at {show_time(newer, self._zone)}, than "
-                "the one that was graded; download the submissions and grade them again; if that "
-                "time is wrong, check c.Shardgrade.lms_timezone; to count the graded upload "
-                f"anyway, run: {self._pick_command(claim, claim.number_of(attempt))}"
-            )
-        may_be_newer = self._if_early.upload_after(attempt, claim.attempts)
-        return self._unknown_download_time(attempt) if may_be_newer else ""
-
-    def _time_doubt(self, claim: Claim, attempt: Attempt, is_picked: bool) -> str:
-        """Why the worksheets do not show when this attempt was handed in. Empty if they do."""
-        if self._if_early.time_of(attempt) != claim.time:
-            return self._unknown_download_time(attempt)
-        if attempt.id in self._if_late.repeated and not is_picked:
-            extend = command_line("shardgrade", "extend", self._assignment.name, claim.student)
-            return (
-                "the same files were uploaded twice, and the first upload may have been on time; "
-                f"if Moodle's log shows that it was, run: {extend} --days DAYS; to count it as "
-                f"late, run: {self._pick_command(claim, claim.number_of(attempt))}"
-            )
-        participant = self._worksheets.about(attempt.sender, self._assignment.name)
-        has_other_times = participant.times and participant.last_read > attempt.received
-        if has_other_times and not claim.time and not is_picked:
-            pick = self._pick_command(claim, claim.number_of(attempt))
-            return (
-                "the time in Moodle's worksheet is that of an earlier upload, so the graded upload "
-                "may be late; download the worksheet again and give it to `shardgrade roster`; to "
-                f"count this upload with no late penalty, run: {pick}"
-            )
-        return ""
-
-    def _unknown_download_time(self, attempt: Attempt) -> str:
-        grade = command_line("shardgrade", "grade", self._assignment.name)
-        doubt = "the time in Moodle's worksheet may be that of another upload, because"
-        if has_lost_its_date(attempt):
-            return (
-                f"{doubt} the files in {attempt.origin} lost the date of their download when they "
-                f"were unpacked or copied; grade Moodle's zip itself, with: {grade} ZIP"
-            )
-        profile = " and c.Shardgrade.lms_timezone to your profile's" * (not self._is_zone_set)
-        return (
-            f"{doubt} the site's time zone is not known; in {CONFIG_FILE}, set "
-            "c.Shardgrade.moodle_site_timezone to the zone that Moodle calls 'Server timezone'"
-            f"{profile}, and run: {grade}"
-        )
-
-    def _unknown_lms_zone(self, attempt: Attempt) -> str:
-        """An objection, if the due date suggests that the LMS is not on this machine's clock."""
-        if self._is_zone_set or not (self._attempts.due_as_given and attempt.handed_in):
-            return ""
-        due = datetime.fromisoformat(self._attempts.due_as_given)
-        is_in_another_zone = due.utcoffset() not in (timedelta(), due.astimezone().utcoffset())
-        if not is_in_another_zone or datetime.fromisoformat(attempt.handed_in).tzinfo:
-            return ""
-        grade = command_line("shardgrade", "grade", self._assignment.name)
-        return (
-            "the LMS's times name no zone, and the due date is in another zone than this machine; "
-            f"in {CONFIG_FILE}, set c.Shardgrade.lms_timezone to the zone of your LMS account, "
-            f"and run: {grade}"
-        )
-
-    def _pick_command(self, claim: Claim, number: int | str) -> str:
-        return command_line("shardgrade", "pick", self._assignment.name, claim.student, number)
+        claim = replace(claim, flags=flags, objections=objections, earlier_times=earlier)
+        return self._times.with_doubts(claim, attempt, bool(picked))
 
     def owners_of(self, attempts: Sequence[Attempt]) -> set[str]:
         return {student for each in attempts for student in self.owners[each.sender.key].students}

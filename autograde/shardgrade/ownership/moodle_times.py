@@ -98,7 +98,7 @@ class Timing:
 
     def _give_time(self, upload: Attempt, text: str, first_read: str) -> None:
         """Files do not become late by being uploaded again."""
-        first_download = self._first_download(upload)
+        first_download = self.first_download(upload)
         if first_download and in_utc(text, self._zone) > first_download:
             if upload.id in self._confirmed:
                 return
@@ -108,7 +108,7 @@ class Timing:
             self._confirmed.add(upload.id)
         self._timed[upload.id] = replace(upload, given_time=text)
 
-    def _first_download(self, upload: Attempt) -> datetime | None:
+    def first_download(self, upload: Attempt) -> datetime | None:
         first, last = upload.first_zip_date, upload.last_zip_date
         return self._downloads[upload.id] - (last - first) if first and last else None
 

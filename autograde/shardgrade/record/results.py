@@ -6,6 +6,7 @@ from datetime import datetime
 
 from nbgrader import api
 
+from shardcore.notebooks.assemble import BLANK_BUT_ELSEWHERE
 from shardcore.notebooks.template import Assignment, Role
 from shardcore.terminal import command_line
 from shardgrade.course import Course
@@ -107,8 +108,11 @@ class _Reader:
             _take_teammates_marks(marks, self._marks(teammate, theirs), teammate)
         left_out = {key: marks.pop(key) for key in sorted(self._left_out & marks.keys())}
         lateness = self._policy.apply(submission, receipt, marks)
+        seen = [cell_of(k) for k, mark in marks.items() if mark.by_hand is not None]
+        settled = {f"{cell}: {BLANK_BUT_ELSEWHERE}" for cell in seen}
+        flags = [each for each in flags if each not in settled]
         objections = [*self._objections(receipt, marks), *receipt.attempt_objections]
-        if receipt.time_doubt and (lateness.late_by or lateness.is_unknown):
+        if receipt.time_doubt and _may_be_late(submission, receipt, lateness):
             objections.append(receipt.time_doubt)
         objections += self._on_time_attempt(submission, receipt, lateness)
         if lateness.penalty and extended_teammates:
@@ -139,15 +143,24 @@ class _Reader:
         if not lateness.penalty:
             return []
         times = {k: datetime.fromisoformat(v) for k, v in receipt.earlier_times.items() if v}
+        pick, extend = (
+            command_line("shardgrade", each, self._assignment.name, submission.student_id)
+            for each in ("pick", "extend")
+        )
+        choose, first = f"to choose one, run: {pick} NUMBER", receipt.first_upload
         if on_time := [k for k in times if times[k] <= submission.duedate]:
-            earlier = f"attempt {max(on_time, key=times.__getitem__)} was on time"
+            doubt = f"attempt {max(on_time, key=times.__getitem__)} was on time; {choose}"
         elif untimed := [k for k in receipt.earlier_times if k not in times]:
-            earlier = f"attempt {untimed[-1]} has no time, and may have been on time"
+            doubt = f"attempt {untimed[-1]} has no time, and may have been on time; {choose}"
+        elif first and datetime.fromisoformat(first) <= submission.duedate:
+            doubt = (
+                "an earlier worksheet shows an upload that was on time, and is in no zip that you "
+                f"graded; to count this attempt as on time, run: {extend} --days DAYS; to count it "
+                f"as late, run: {pick} {receipt.attempt_number}"
+            )
         else:
             return []
-        pick = command_line("shardgrade", "pick", self._assignment.name, submission.student_id)
-        late = f"attempt {receipt.attempt_number} is late"
-        return [f"{late}, but {earlier}; to choose one, run: {pick} NUMBER"]
+        return [f"attempt {receipt.attempt_number} is late, but {doubt}"]
 
     def _was_run_by_nbgrader(self, student: str) -> bool:
         """Where stock nbgrader fails, it leaves rows with no marks, which would add up to 0."""
@@ -199,6 +212,12 @@ class _Reader:
                 yield f"{cell_of(key)}: their teammates were given different marks"
             if mark.by_hand is not None and (points := self._points.get(key)) is not None:
                 yield from _out_of_range(f"{cell_of(key)}: the mark", mark.by_hand, points)
+
+
+def _may_be_late(submission: api.SubmittedAssignment, receipt: Receipt, lateness: Lateness) -> bool:
+    if receipt.latest_time and submission.assignment.duedate:
+        return datetime.fromisoformat(receipt.latest_time) > submission.duedate
+    return bool(lateness.late_by or lateness.is_unknown)
 
 
 _DISPUTED = "several teammates"

@@ -6,6 +6,7 @@ A download from Moodle says neither, and may be graded before or after its works
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from shardgrade.course import Course
 from shardgrade.errors import ShardgradeError
@@ -27,6 +28,7 @@ class Participant:
     # Each time of handing in, on Moodle's clock, and when we first read it.
     times: dict[str, str] = field(default_factory=dict)
     last_read: str = ""  # the same for all the rows of one worksheet
+    saved_at: str = ""  # the date of the newest worksheet's file, in UTC
     is_submitted: bool = False
     email: str = ""
     logins: list[str] = field(default_factory=list)
@@ -41,9 +43,10 @@ class Worksheets:
         # By assignment and team, the number of one member. A team's folder has another number.
         self._teams: dict[str, dict[str, str]] = content.get("teams", {})
 
-    def read(self, entries: Sequence[StudentRow], assignment: str | None) -> None:
+    def read(self, path: Path, entries: Sequence[StudentRow], assignment: str | None) -> None:
         self._refuse_future_times(entries)
         now = datetime.now(UTC).isoformat()
+        saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
         for entry in entries:
             person = entry.person
             for _, number in person.participant_numbers:
@@ -54,6 +57,7 @@ class Worksheets:
                     known = self._by_number[number] = Participant()
                 known.name, known.is_draft = name_key(person.name), entry.is_draft
                 known.is_submitted, known.last_read = entry.is_submitted, now
+                known.saved_at = max(known.saved_at, saved_at)
                 known.email, known.logins = person.email, list(person.logins)
                 known.assignment = assignment or known.assignment
                 if time:

@@ -43,6 +43,8 @@ class Claim:
     flags: Sequence[str] = ()  # about which attempt counts
     objections: Sequence[str] = ()  # like flags, but they keep the mark from going out
     time_doubt: str = ""  # an objection that holds only if the work may be late
+    latest_time: str = ""  # this and the next two are described in `Receipt`
+    first_upload: str = ""
     earlier_times: Mapping[str, str] = field(default_factory=dict)  # by the attempt's number
 
     def number_of(self, attempt: Attempt) -> int:
@@ -70,6 +72,8 @@ class ResultWriter:
                 "attempt_flags": list(claim.flags),
                 "attempt_objections": list(claim.objections),
                 "time_doubt": claim.time_doubt,
+                "latest_time": claim.latest_time,
+                "first_upload": claim.first_upload,
                 "earlier_times": dict(claim.earlier_times),
             }
         if attempt and (not before or before.attempt != attempt.id):

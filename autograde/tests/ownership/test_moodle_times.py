@@ -62,7 +62,7 @@ def test_a_resubmissions_time_waits_for_the_resubmission(course, kind):
     assert fill(course, 12)[0] == str(PARTLY)
 
 
-def test_a_newer_download_of_the_same_files_takes_the_later_time(course):
+def test_a_newer_download_of_the_same_files_releases_the_mark(course):
     course.roster("id,name", "al,Ann Lee")
     course.grade(download(course, 8, course.work()))
     assert "has a later upload" in fill(course, 9)[1]

@@ -279,3 +279,33 @@ def test_a_due_date_in_another_zone_than_the_machines_asks_for_the_lms_zone(
     assert fill(course, 13)[0] == ""
     course.configure(f"c.Shardgrade.lms_timezone = {far_west!r}")
     assert fill(course, 13)[0] == "0"
+
+
+def old_worksheet(course, uploaded, saved):
+    path = worksheet(course, at(uploaded))
+    os.utime(path, (at(saved).timestamp(),) * 2)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("saved", "zipped", "mark"), [(10, 11, str(FULL)), (13, 13.1, str(FULL)), (13, 30, "")]
+)
+def test_a_worksheet_from_before_the_zip_does_not_show_that_work_was_on_time(
+    course, saved, zipped, mark
+):
+    course.grade(download(course, course.work(), zipped, TEACHER))
+    path = old_worksheet(course, 9, saved)
+    said = course.run("export", "hw", "--into", path, "--auto-only").out
+    assert f"Submitted for grading,{mark}," in path.read_text()
+    assert ("older than the zip" in said) == (not mark)
+    assert path.stat().st_mtime == pytest.approx(at(saved).timestamp(), abs=1, rel=0)
+    assert fill(course, 9)[0] == str(FULL)
+
+
+def test_an_upload_that_was_on_time_and_is_in_no_zip_holds_the_late_penalty(course):
+    course.must("roster", old_worksheet(course, 9, 10))
+    course.grade(download(course, course.work(), 30, TEACHER))
+    mark, said = fill(course, 20)
+    assert mark == "" and "an earlier worksheet shows an upload that was on time" in said
+    course.must("pick", "hw", "al", 1)
+    assert fill(course, 20)[0] == "0"
