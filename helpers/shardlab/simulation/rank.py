@@ -25,6 +25,9 @@ def run_simulated(
     """The pickled result of `fn`. The launch has one process for each of `ranks`."""
     torch_private.require(torch_private.SIMULATING)
     rank, store = ranks[dist.get_rank()], torch_private.default_store()
+    # To leave the real group while a peer is still connecting to it would make that peer fail.
+    store.set(f"joined {rank}", "yes")
+    store.wait([f"joined {each}" for each in ranks])
     dist.destroy_process_group()
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank % GPUS_IN_A_MACHINE))
     os.environ.update(WORLD_SIZE=str(world_size))
