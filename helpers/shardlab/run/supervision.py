@@ -11,7 +11,7 @@ from shardlab.formatting import name_ranks
 from shardlab.ranks.notebook_side.launch_state import LaunchState
 from shardlab.ranks.notebook_side.progress import Progress
 from shardlab.ranks.notebook_side.supervisor import JUDGE_EVERY, Supervisor
-from shardlab.ranks.protocol import Exited, RankSpec, Returned, Signal
+from shardlab.ranks.protocol import Exited, RankSpec, RankStatus, Returned, Signal
 from shardlab.ranks.starter import RankProcess
 from shardlab.run.live_output import LiveConsole
 from shardlab.run.protocol import JOINING, Left, Quit, Remainder, Stepped
@@ -30,10 +30,13 @@ class ScriptState(LaunchState):
         self.joins: Counter[int] = Counter()  # each rank's calls of `init_process_group`
         self.left_at: Site | None = None  # where a rank left the script before its end
         self.done: set[int] = set()  # the ranks whose exit handlers have run, or that are gone
+        self._status_times: dict[int, float] = {}  # when each rank's status last changed
 
     def record(self, rank: int, report: Any) -> None:
         if isinstance(report, Returned | Exited):
             self.done.add(rank)
+        if isinstance(report, RankStatus):
+            self._status_times[rank] = time.monotonic()
         match report:
             case Stepped() | Remainder():
                 self.steps.add(rank, report)
@@ -55,7 +58,20 @@ class ScriptState(LaunchState):
     def can_go_on(self) -> set[int]:
         """The ranks that may still get to the end of their script and of its exit handlers."""
         blocked = self.stuck() | self.mismatched_ranks() | set(self.prompts)
-        return set(self.ranks) - self.done - blocked
+        return set(self.ranks) - self.done - blocked - self.stuck_at_exit()
+
+    def stuck_at_exit(self) -> set[int]:
+        """The failed ranks whose exit handlers wait for a rank that is stuck.
+
+        Their calls are not paired, so only a wait that lasts shows that a call has no answer.
+        """
+        stuck, settled = self.stuck(), time.monotonic() - WAKING_LIMIT
+        return {
+            rank
+            for rank in self.outcomes
+            if (calls := self.statuses[rank].calls) and self._status_times[rank] < settled
+            if all(stuck.intersection([c.peer] if c.is_message else c.ranks) for c in calls)
+        }
 
 
 class ScriptSupervisor(Supervisor):
@@ -85,7 +101,7 @@ class ScriptSupervisor(Supervisor):
         while (waited := time.monotonic() - began) < WIND_DOWN_LIMIT and state.ready - state.done:
             if busy := state.can_go_on() & state.ready:
                 self._take_reports(JUDGE_EVERY, lambda: not state.ready - state.done)
-            elif finished := state.done - killed:
+            elif finished := (state.done | state.stuck_at_exit()) - killed:
                 # A rank that waits for one of these gets an error, and can then exit in good order.
                 killed |= finished
                 for rank in finished:

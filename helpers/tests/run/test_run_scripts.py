@@ -112,6 +112,42 @@ def test_an_exit_handler_may_make_collectives_and_does_not_hide_a_failure(run):
     assert "RankError: Rank 0 raised ZeroDivisionError" in result.err
 
 
+def test_an_exit_handler_that_waits_for_a_stuck_rank_lets_that_rank_save_its_work(run, tmp_path):
+    result = run("""
+        dist.init_process_group()
+        if dist.get_rank() == 0:
+            atexit.register(dist.barrier)
+            1 / 0
+        try:
+            dist.all_reduce(torch.ones(1))
+        finally:
+            open("saved", "w").close()
+    """)
+    assert "RankError: Rank 0 raised ZeroDivisionError" in result.err
+    assert (tmp_path / "saved").exists()
+
+
+def test_an_exit_handler_may_wait_for_a_slow_rank_while_another_is_stuck(run, tmp_path):
+    result = run(
+        """
+        import time
+        dist.init_process_group()
+        savers = dist.new_group([0, 1])
+        def save():
+            time.sleep(4 * dist.get_rank())
+            dist.barrier(savers)
+            open(f"saved-{dist.get_rank()}", "w").close()
+        if dist.get_rank() < 2:
+            atexit.register(save)
+            1 / 0
+        dist.all_reduce(torch.ones(1))
+        """,
+        ranks=3,
+    )
+    assert "ZeroDivisionError" in result.err
+    assert sorted(each.name for each in tmp_path.glob("saved-*")) == ["saved-0", "saved-1"]
+
+
 def test_all_output_arrives_whole_and_on_its_own_stream(run):
     result = run("""
         for number in range(2000):
