@@ -101,6 +101,12 @@ def test_what_is_no_assignment_is_named(work, run, content, words):
     assert status == 2 and words in said
 
 
+def test_a_damaged_file_points_to_its_replacement(work, run):
+    replacement = save(answered(), MEMORY.with_name("01-memory.new.ipynb"))
+    status, said = run(save(b'{"cells": ['))
+    assert status == 2 and f"Check its replacement, {replacement}," in " ".join(said.split())
+
+
 def test_a_wrong_name_or_path_is_explained(work, run):
     assert "The assignments are: 01-memory" in run("99")[1]
     assert "cannot be read" in run("nothing.ipynb")[1]

@@ -24,7 +24,7 @@ from shardlab.student.material import (
     notebooks,
 )
 from shardlab.student.record import RECORD, Record, edition_in, starting_version, work_folder_near
-from shardlab.student.replacements import CHECKPOINTS, how_to_recover, usable_copy
+from shardlab.student.replacements import CHECKPOINTS, how_to_recover, read_if_intact, usable_copy
 from shardlab.student.workspace import BACKUPS
 
 
@@ -115,6 +115,8 @@ def _read(path: Path) -> tuple[bytes, StudentNotebook]:
     except OSError as error:
         raise WrongFile(f"{path} cannot be read: {error.strerror}.") from error
     except Held as held:
+        if (copy := usable_copy(path)) != path and read_if_intact(copy):
+            raise WrongFile(f"{held}. Check its replacement, {copy}, and hand that in.") from held
         raise WrongFile(
             f"{held}. Hand in the .ipynb file that is in assignments/, in your work folder. If "
             f"that file is damaged, keep it and {how_to_recover(work_folder_near(path.parent))}."
