@@ -36,22 +36,40 @@ def usable_copy(path: Path) -> Path:
 def intact_checkpoint(path: Path) -> Path | None:
     """JupyterLab's copy of the notebook's last replacement, or else of an earlier file."""
     copies = reversed([path, *replacements(path)])
-    saved = (path.parent / CHECKPOINTS / f"{each.stem}-checkpoint.ipynb" for each in copies)
-    return next(filter(read_if_intact, saved), None)
+    return next(filter(read_if_intact, map(_checkpoint_of, copies)), None)
+
+
+def _checkpoint_of(path: Path) -> Path:
+    return path.parent / CHECKPOINTS / f"{path.stem}-checkpoint.ipynb"
 
 
 def unused_work(path: Path, known: Sequence[Version]) -> Iterator[str]:
-    """A warning for each replacement with text of the student's that the copy in use lacks."""
+    """A warning for each other copy with text of the student's that the copy in use lacks."""
     used = usable_copy(path)
     for other in replacements(path):
-        if other != used and (theirs := read_if_intact(other)) and (kept := read_if_intact(used)):
-            texts = {fingerprint(cell.text) for cell in kept.cells} | {fingerprint("")}
-            texts.update(*(each.values() for each in (*known, stamp_in(theirs) or {})))
-            if any(fingerprint(cell.text) not in texts for cell in without_notice(theirs.cells)):
-                yield (
-                    f"{other.name} has work that is not in {used.name}, and only {used.name} is "
-                    f"used. Copy what you need into it, then move {other.name} to another folder."
-                )
+        if other != used and has_other_work(other, used, known):
+            yield (
+                f"{other.name} has work that is not in {used.name}, and only {used.name} is "
+                f"used. Copy what you need into it, then move {other.name} to another folder."
+            )
+    # The original may have been repaired, worked in and damaged again.
+    checkpoint = _checkpoint_of(path)
+    if used == path or not has_other_work(checkpoint, used, known):
+        return
+    if checkpoint.stat().st_mtime > used.stat().st_mtime:
+        yield (
+            f"{CHECKPOINTS}/{checkpoint.name} is newer than {used.name}, and has work that is not "
+            f"in it. To go back to that work, copy that file over {path.name}."
+        )
+
+
+def has_other_work(other: Path, used: Path, known: Sequence[Version]) -> bool:
+    """Whether `other` has a cell that is neither in `used` nor in any version of the course."""
+    if not ((theirs := read_if_intact(other)) and (kept := read_if_intact(used))):
+        return False
+    texts = {fingerprint(cell.text) for cell in kept.cells} | {fingerprint("")}
+    texts.update(*(each.values() for each in (*known, stamp_in(theirs) or {})))
+    return any(fingerprint(cell.text) not in texts for cell in without_notice(theirs.cells))
 
 
 def how_to_recover(folder: Path | None) -> str:

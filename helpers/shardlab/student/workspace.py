@@ -22,6 +22,7 @@ from shardlab.student.record import (
     version_of,
 )
 from shardlab.student.replacements import (
+    has_other_work,
     intact_checkpoint,
     new_copy,
     parse_if_intact,
@@ -80,16 +81,15 @@ class _FolderUpdate:
         copied = 0
         for place, source in handouts(exchange).items():
             content = _as_handed_out(place, source)
+            known = self._record.versions(place.as_posix())
+            # Before the update, since a merge makes an old replacement look new.
+            unused = [*unused_work(self._folder / place, known)] if place.suffix == ".ipynb" else []
             # Assignment List would show a folder that we made as one that has been fetched.
             is_to_fetch = exchange and place.parts[0] == ASSIGNMENTS
             if not is_to_fetch or self._folder.joinpath(*place.parts[:2]).exists():
                 copied += self._update_file(place, content, place.as_posix())
             self._record.note(place.as_posix(), content)
-            if place.suffix == ".ipynb":
-                unused = unused_work(self._folder / place, self._record.versions(place.as_posix()))
-                self._notes += (
-                    f"Warning: in {place.parent.as_posix()}/, {each}" for each in unused
-                )
+            self._notes += (f"Warning: in {place.parent.as_posix()}/, {each}" for each in unused)
         for place, content in config_files(exchange).items():
             self._update_file(place, content, place.as_posix())
             self._record.note(place.as_posix(), content)
@@ -116,6 +116,8 @@ class _FolderUpdate:
             return False
         if current is None or digest(current) == given:
             write_files({target: content})
+            if current is None:
+                self._rescue_checkpoint(place, name)
             return True
         if theirs:
             return self._merge_into(place, current, theirs, content, name)
@@ -123,7 +125,7 @@ class _FolderUpdate:
             return False  # the student has edited it, and the course has not
         self._notes.append(
             f"Your {place.as_posix()} differs from the new version, so it is left as it is. "
-            f"Use {new_copy(place).as_posix()}, which is kept up to date."
+            f"Use {new_copy(place).as_posix()}, which gets the course's corrections."
         )
         return self._update_file(new_copy(place), content, name)
 
@@ -146,7 +148,7 @@ class _FolderUpdate:
         problem += "".join(f", and {each.name} is damaged" for each in damaged)
         self._notes.append(
             f"Your {place.as_posix()} {problem}. Work in {copy.name}, which is in the same folder "
-            f"and is kept up to date.{origin}"
+            f"and gets the course's corrections.{origin}"
         )
         return place.with_name(copy.name)
 
@@ -161,16 +163,31 @@ class _FolderUpdate:
         if not merged.has_own_text:
             write_files({target: _as_file(merged.notebook)})
             return True
-        while (self._folder / self._backups / place).exists():
-            self._backups = self._backups.with_name(f"{self._backups.name}+")
-        backup = self._backups / place
-        _write_copy(self._folder / backup, current, target)
+        backup = self._back_up(place, current, target)
         write_files({target: _as_file(with_notice(merged, backup.as_posix()))})
         self._notes.append(
             f"Updated {place.as_posix()}, with your work kept. Its first cell says what changed. "
             "If it is open in JupyterLab, choose File > Reload Notebook from Disk."
         )
         return True
+
+    def _rescue_checkpoint(self, place: Path, name: str) -> None:
+        """JupyterLab overwrites a deleted notebook's checkpoint when the blank copy is saved."""
+        target = self._folder / place
+        checkpoint = intact_checkpoint(target)
+        if checkpoint and has_other_work(checkpoint, target, self._record.versions(name)):
+            backup = self._back_up(place, checkpoint.read_bytes(), checkpoint)
+            self._notes.append(
+                f"Your {place.as_posix()} was missing, so it is now a blank copy. JupyterLab's "
+                f"checkpoint had your earlier work, which is now in {backup.as_posix()}. To go "
+                "back to that work, copy that file over the blank one."
+            )
+
+    def _back_up(self, place: Path, data: bytes, original: Path) -> Path:
+        while (self._folder / self._backups / place).exists():
+            self._backups = self._backups.with_name(f"{self._backups.name}+")
+        _write_copy(self._folder / self._backups / place, data, original)
+        return self._backups / place
 
     def _merged(self, theirs: StudentNotebook, new: Notebook, given: Version, name: str) -> Merged:
         # A lesson with no record of its cells came with outputs, which give the predictions away.

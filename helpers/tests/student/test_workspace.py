@@ -266,6 +266,31 @@ def test_a_damaged_notebook_is_replaced_from_its_checkpoint_and_corrected(course
     assert "better" in texts(beside) and "checkpoint" not in capsys.readouterr().out
 
 
+def test_the_work_in_a_deleted_notebooks_checkpoint_is_backed_up_and_named(work, capsys):
+    edit(work / ASSIGNMENT, answer={"source": "mine"})
+    for place in ASSIGNMENT, LESSON:  # the lesson has no work in it
+        checkpoint_of(work / place)
+        (work / place).unlink()
+    start(work)
+    [backup] = work.glob("backups/**/*.ipynb")
+    assert "mine" in texts(backup) and "mine" not in texts(work / ASSIGNMENT)
+    assert backup.relative_to(work).as_posix() in capsys.readouterr().out
+
+
+def test_a_second_damage_does_not_hide_newer_work_in_the_checkpoint(course, work, capsys):
+    intact = (work / ASSIGNMENT).read_bytes()
+    (work / ASSIGNMENT).write_text("")
+    start(work)
+    os.utime(work / "assignments/01/01.new.ipynb", (1e9, 1e9))
+    (work / ASSIGNMENT).write_bytes(intact)
+    edit(work / ASSIGNMENT, answer={"source": "later"})
+    checkpoint_of(work / ASSIGNMENT)
+    (work / ASSIGNMENT).write_text("")
+    edit(course / "release/01/01.ipynb", check={"source": "b"})
+    start(work)
+    assert "01-checkpoint.ipynb is newer than 01.new.ipynb" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("has_checkpoint", [False, True])
 def test_without_an_intact_checkpoint_the_replacement_is_said_to_be_blank(
     work, capsys, has_checkpoint
