@@ -164,11 +164,32 @@ def test_prose_in_another_questions_section_is_shown_under_a_blank_answer_too(co
     source.cells.insert(-2, new_code_cell("# Try it here", id="free"))
     course.write_source(source)
     course.submit("ada", with_prose(course.work(why=STUB, how="Thus."), "how"))
-    course.submit("bob", course.work(free=f"# {MORE}"))
+    course.submit("bob", course.work(how=STUB, free=f"# {MORE}"))
     rows = course.grade()
     assert rows["ada"]["note"].endswith("to mark by hand: code, how, why")
-    assert rows["bob"]["note"].endswith("to mark by hand: code, why")
-    assert read_by_the_marker(course)["ada"] == f"{ELSEWHERE}\n\n{MORE}"
+    assert rows["bob"]["note"].startswith("code: this cell is blank, but the answer may be in")
+    assert read_by_the_marker(course)["ada"] == f"{ELSEWHERE}\n\n{MORE}\n\nThus."
+
+
+def test_a_blank_answer_waits_with_no_flag_if_another_written_answer_may_hold_it(course):
+    source = source_notebook()
+    source.cells.append(cell("how", "So.", new_markdown_cell, solution=True, grade=True, points=1))
+    course.write_source(source)
+    course.submit("ada", course.work(why=STUB, how=f"Thus. And as to why: {MORE}"))
+    course.submit("bob", course.work(why=STUB, how=STUB))
+    rows = course.grade()
+    assert (rows["ada"]["status"], rows["ada"]["note"]) == ("graded", "to mark by hand: how, why")
+    assert MORE in read_by_the_marker(course)["ada"] and rows["bob"]["note"] == ""
+
+
+def test_a_sentence_that_was_added_to_given_code_is_shown_under_a_blank_answer(course):
+    source, comment = source_notebook(), "# Why: the rounding errors add up."
+    source.cells.insert(1, new_code_cell("size = 1  # this one is yours to change", id="free"))
+    course.write_source(source)
+    course.submit("ada", course.work(why=STUB, free=f"size = 1\n{comment}"))
+    course.submit("bob", course.work(why=STUB, free="size = 2  # this one is yours to change"))
+    rows = course.grade()
+    assert comment in read_by_the_marker(course)["ada"] and rows["bob"]["note"] == ""
 
 
 def test_the_marker_reads_no_question_as_an_answer_in_a_source_without_cell_ids(course):

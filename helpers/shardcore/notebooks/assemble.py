@@ -15,6 +15,7 @@ from shardcore.notebooks.code import (
     has_a_sentence,
     import_lines,
     is_only_text,
+    new_comments,
     same_text,
     statements,
 )
@@ -191,16 +192,26 @@ def assemble(match: Match) -> Rebuilt:
     for answer in rebuilt.answers:
         if answer.is_untouched and answer.cell and answer.cell.points is not None:
             beside = rebuilt.beside_answers[answer.name]
-            if stray := _stray_prose(match, beside):
-                entry = Entry(next(names), stray.text, False, None, stray.attachments)
+            stray = _stray_prose(match, beside)
+            # To answer only some questions is ordinary, so it needs a marker's glance but no flag.
+            if elsewhere := [*stray, *_answers_in_prose(rebuilt)]:
+                text = "\n\n".join([ELSEWHERE, *(each.text for each in elsewhere)])
+                attachments = {k: v for each in elsewhere for k, v in each.attachments.items()}
+                entry = Entry(next(names), text, False, None, attachments)
                 entries.insert(entries.index(beside[-1] if beside else answer) + 1, entry)
             if stray or beside:
                 flags.append(f"{answer.name}: {BLANK_BUT_ELSEWHERE}")
     return replace(rebuilt, entries=tuple(entries), flags=tuple(flags))
 
 
-def _stray_prose(match: Match, beside: list[Entry]) -> StudentCell | None:
-    """The student's prose that is in no answer's cell and not in `beside`, joined into one cell.
+def _answers_in_prose(rebuilt: Rebuilt) -> list[StudentCell]:
+    """A student may have answered two questions in the cell for one of them."""
+    written = (each for each in rebuilt.answers if not each.is_code and not each.is_untouched)
+    return [StudentCell("markdown", each.text, attachments=each.attachments) for each in written]
+
+
+def _stray_prose(match: Match, beside: list[Entry]) -> list[StudentCell]:
+    """The student's prose that is in no answer's cell and not in `beside`.
 
     Any of it may belong to a blank answer, and only a person can tell.
     """
@@ -213,11 +224,9 @@ def _stray_prose(match: Match, beside: list[Entry]) -> StudentCell | None:
         elif cell and not cell.is_code and cell.role is not Role.ANSWER:
             text = _new_text(cell.released, copy.text)
             parts += [replace(copy, text=text)] if _may_be_edited(cell, copy) else []
-    if not (parts := [each for each in parts if each.text and each.text not in shown]):
-        return None
-    attachments = {name: data for part in parts for name, data in part.attachments.items()}
-    text = "\n\n".join([ELSEWHERE, *(part.text for part in parts)])
-    return StudentCell("markdown", text, attachments=attachments)
+        elif cell and cell.role is not Role.ANSWER and _may_be_edited(cell, copy):
+            parts.append(replace(copy, text=new_comments(cell.released, copy.text)))
+    return [each for each in parts if each.text and each.text not in shown]
 
 
 def _is_own(added: StudentCell) -> bool:

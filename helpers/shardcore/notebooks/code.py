@@ -97,6 +97,13 @@ def has_a_sentence(source: str) -> bool:
     return any(isinstance(each, str) and len(each.split()) >= 5 for each in strings)
 
 
+def new_comments(original: str, edited: str) -> str:
+    """The comments that were added to a cell's code, if they have at least five words in all."""
+    known = set(re.findall("#.*", original))
+    added = "\n".join(each for each in re.findall("#.*", edited) if each not in known)
+    return added if len(added.replace("#", " ").split()) >= 5 else ""
+
+
 def import_lines(source: str) -> list[str]:
     """The top-level imports, with any `try` that guards nothing else."""
     return [
