@@ -159,7 +159,7 @@ def _say_times(records: Records, results: Sequence[Result], options: Namespace) 
     if untimed := [each.student for each in results if each.lateness.is_unknown]:
         say("")
         some = f"{counted(len(untimed), 'submission')} ({some_of(untimed)})"
-        say(f"The hand-in time of {some} is unknown, so no late penalty applies.")
+        say(f"The hand-in time of {some} is unknown, so no late penalty has been given.")
         say("To set a submission's time, grade its file with --at TIME.")
         say("For Moodle, give `shardgrade roster` a worksheet that is newer than the zip.")
 

@@ -86,7 +86,7 @@ def _export_into(course: Course, options: Namespace) -> int:
     path, assignment = options.into, load_assignment(course, options.assignment)
     counting = _counting(course, assignment, options)
     sheet = LmsSheet(path, assignment.name, counting.max_score, options.column, options.out_of)
-    is_worksheet = any(e.handed_in or e.is_draft or e.is_submitted for e in sheet.entries)
+    is_worksheet = any(each.handed_in or each.has_status for each in sheet.entries)
     if is_worksheet:
         with changing(course, assignment) as records:  # its times may change a late penalty
             Worksheets(course).read(path, sheet.entries, assignment.name)

@@ -41,6 +41,11 @@ class StudentRow:
     is_submitted: bool = False
     has_no_submission: bool = False  # the sheet says so, in words
 
+    @property
+    def has_status(self) -> bool:
+        """Whether the sheet says if there is work, as only a Moodle worksheet does."""
+        return self.is_draft or self.is_submitted or self.has_no_submission
+
 
 @dataclass(frozen=True)
 class ClassList:

@@ -38,15 +38,25 @@ class LmsTimes:
 
     def with_doubts(self, claim: Claim, attempt: Attempt, is_picked: bool) -> Claim:
         """`attempt` is the one that counts."""
-        newer_upload = "" if is_picked else self._newer_upload(claim, attempt)
-        if objection := self._unknown_lms_zone(attempt) or newer_upload:
+        objection = self._unknown_lms_zone(attempt)
+        if not objection and not is_picked:
+            objection = self._no_submission(claim, attempt) or self._newer_upload(claim, attempt)
+        if objection:
             claim = replace(claim, objections=[*claim.objections, objection])
         else:
             claim = replace(claim, time_doubt=self._time_doubt(claim, attempt, is_picked))
         participant = self._worksheets.about(attempt.sender, self._assignment)
         if participant.times and not is_picked:
             claim = self._with_other_uploads(claim, attempt, participant)
+        if not (claim.time or objection or claim.time_doubt or is_picked):
+            claim = replace(claim, latest_time=self._downloaded_by(attempt))
         return replace(claim, flags=[DRAFT, *claim.flags]) if participant.is_draft else claim
+
+    def _downloaded_by(self, attempt: Attempt) -> str:
+        """Empty unless it is Moodle's, and was stored with the date of its download."""
+        if attempt.sender.lms != "moodle" or not attempt.saved_at:
+            return ""
+        return (self._if_late.first_download(attempt) or in_utc(attempt.received)).isoformat()
 
     def _with_other_uploads(self, claim: Claim, attempt: Attempt, listed: Participant) -> Claim:
         """Note the uploads that no zip shows: one before the worksheet's, or one after it."""
@@ -63,6 +73,19 @@ class LmsTimes:
             f"time, run: {self._pick_command(claim, attempt)}"
         )
         return replace(claim, time_doubt=doubt, latest_time=downloaded.isoformat())
+
+    def _no_submission(self, claim: Claim, attempt: Attempt) -> str:
+        """An objection, if a worksheet that was read after this upload denies that it exists."""
+        listed = self._worksheets.about(attempt.sender, self._assignment)
+        is_denied = listed.has_no_submission and listed.last_read > attempt.received
+        if not is_denied or claim.team or claim.is_reassigned:
+            return ""
+        return (
+            "the worksheet shows no submission, so it is older than the graded upload, or the "
+            "student has removed that upload; download the worksheet again and give it to "
+            "`shardgrade roster`; to count the upload anyway, run: "
+            f"{self._pick_command(claim, attempt)}"
+        )
 
     def _newer_upload(self, claim: Claim, attempt: Attempt) -> str:
         """An objection, if a worksheet shows that Moodle has newer work than this, or may have."""

@@ -74,7 +74,7 @@ class Timing:
         self._downloads, self._zone = downloads, zone
         self._timed: dict[int, Attempt] = {}
         self._unseen: dict[str, datetime] = {}  # by sender, the time of an upload in no zip
-        self._confirmed: set[int] = set()  # timed by a worksheet that was read after their zip
+        self._confirmed: set[int] = set()  # timed by a worksheet that is no older than their zip
         # Uploads that were repeated. Each has the time of its first download in place of its own.
         self.repeated: set[int] = set()
 
@@ -88,23 +88,30 @@ class Timing:
                 self._unseen[uploads[0].sender.key] = time
                 continue
             # If a download from after this time held other files, these were uploaded later still.
-            first = min(filter(None, (each.first_zip_date for each in possible)), default=None)
-            possible = [a for a in possible if not is_zipped_later(a.first_zip_date, first)]
+            dates = {each.id: self._zip_date_after(each, time) for each in possible}
+            first = min(filter(None, dates.values()), default=None)
+            possible = [each for each in possible if not is_zipped_later(dates[each.id], first)]
             # A worksheet describes the newest upload that there was when it was downloaded.
             upload = [possible[0], *(each for each in possible if each.received <= first_read)][-1]
             if not upload.given_time:
-                self._give_time(upload, text, first_read)
+                self._give_time(upload, text, participant)
         return [self._timed[each.id] for each in uploads]
 
-    def _give_time(self, upload: Attempt, text: str, first_read: str) -> None:
-        """Files do not become late by being uploaded again."""
+    def _zip_date_after(self, upload: Attempt, time: datetime) -> datetime | None:
+        """The date of the first zip from after `time` that is known to have held this upload."""
         first_download = self.first_download(upload)
+        is_repeat = first_download and first_download < time
+        return upload.last_zip_date if is_repeat else upload.first_zip_date
+
+    def _give_time(self, upload: Attempt, text: str, participant: Participant) -> None:
+        """Files do not become late by being uploaded again."""
+        first_download, shown = self.first_download(upload), participant.shown_until.get(text)
         if first_download and in_utc(text, self._zone) > first_download:
             if upload.id in self._confirmed:
                 return
             self.repeated.add(upload.id)
             text = first_download.replace(tzinfo=UTC).isoformat()
-        elif upload.received <= first_read:
+        elif shown and not is_zipped_later(first_download, in_utc(shown)):
             self._confirmed.add(upload.id)
         self._timed[upload.id] = replace(upload, given_time=text)
 

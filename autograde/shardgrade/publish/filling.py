@@ -91,12 +91,8 @@ class LmsSheet:
             (filled.not_graded if entry.is_submitted else filled.absent).append(name + remains)
             return
         mark = round((result.score or 0) * self.scale, 2)
-        reason = (
-            NOT_TO_MARK.get(old.casefold())
-            or result.unfinished
-            or _why_not_in_moodle(entry, result)
-            or self._why_skipped(entry, mark)
-        )
+        reason = NOT_TO_MARK.get(old.casefold()) or result.unfinished
+        reason = reason or self._why_skipped(entry, mark)
         if reason:
             filled.left.append(f"{name}: {reason}{remains}")
             return
@@ -121,19 +117,6 @@ class LmsSheet:
                 f"{number(self.maximum)}; enter the mark in Moodle yourself"
             )
         return ""
-
-
-def _why_not_in_moodle(entry: StudentRow, result: Result) -> str:
-    """Empty unless the worksheet denies that the graded upload exists."""
-    receipt = result.receipt
-    is_own_upload = receipt.lms == "moodle" and not (receipt.team or receipt.is_reassigned)
-    if not (entry.has_no_submission and is_own_upload) or result.is_picked or result.total:
-        return ""
-    return (
-        "the worksheet shows no submission, so it is older than the graded upload, or the student "
-        "has removed that upload; download the worksheet again, or run `shardgrade pick` to count "
-        "the upload anyway"
-    )
 
 
 def _maximum(title: str, column: Column, point: str | None, out_of: float | None) -> float:

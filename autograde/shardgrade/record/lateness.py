@@ -1,7 +1,7 @@
 """Late penalties, by nbgrader's plugin, due dates and extensions."""
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nbgrader import api
 from nbgrader.preprocessors import AssignLatePenalties
@@ -17,6 +17,12 @@ class LatePolicy:
         quiet.setLevel(logging.ERROR)
         step = AssignLatePenalties(config=course.config, log=quiet)
         self._plugin = step.plugin_class(parent=step, log=quiet)
+
+    def would_penalise(self, submission: api.SubmittedAssignment, time: datetime) -> bool:
+        """Whether work with full marks would lose any if it had been handed in at this time."""
+        seconds = (time - submission.duedate).total_seconds()
+        penalty = self._plugin.late_submission_penalty
+        return seconds > 0 and bool(penalty(submission.student_id, submission.max_score, seconds))
 
     def apply(
         self, submission: api.SubmittedAssignment, receipt: Receipt, marks: dict[str, Mark]

@@ -30,7 +30,7 @@ class Receipt:
     attempt_flags: list[str] = field(default_factory=list)  # about which attempt counts
     attempt_objections: list[str] = field(default_factory=list)  # those that need a decision
     time_doubt: str = ""  # an objection that holds only if the work may be late
-    latest_time: str = ""  # by which it was handed in, if its own time may be too early
+    latest_time: str = ""  # by which it was handed in, if its own time is missing or too early
     first_upload: str = ""  # the earliest time that Moodle's worksheets have shown
     # The times of earlier attempts, by their numbers. An unknown time is an empty string.
     earlier_times: dict[str, str] = field(default_factory=dict)

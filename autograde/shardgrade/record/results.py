@@ -114,6 +114,8 @@ class _Reader:
         objections = [*self._objections(receipt, marks), *receipt.attempt_objections]
         if receipt.time_doubt and _may_be_late(submission, receipt, lateness):
             objections.append(receipt.time_doubt)
+        elif lateness.is_unknown:
+            objections += self._missing_time(submission, receipt)
         objections += self._on_time_attempt(submission, receipt, lateness)
         if lateness.penalty and extended_teammates:
             objections.append(
@@ -136,6 +138,20 @@ class _Reader:
             ),
         )
 
+    def _missing_time(self, submission: api.SubmittedAssignment, receipt: Receipt) -> list[str]:
+        """Moodle work must not escape a late penalty just because no worksheet has been read."""
+        latest = receipt.latest_time
+        if not latest or not self._policy.would_penalise(
+            submission, datetime.fromisoformat(latest)
+        ):
+            return []
+        pick = command_line("shardgrade", "pick", self._assignment.name, submission.student_id)
+        return [
+            "this upload may be late, and no worksheet has given its time; download Moodle's "
+            "worksheet and give it to `shardgrade roster` or `export --into`; to count the upload "
+            f"with no late penalty, run: {pick} {receipt.attempt_number}"
+        ]
+
     def _on_time_attempt(
         self, submission: api.SubmittedAssignment, receipt: Receipt, lateness: Lateness
     ) -> list[str]:
@@ -152,7 +168,9 @@ class _Reader:
             doubt = f"attempt {max(on_time, key=times.__getitem__)} was on time; {choose}"
         elif untimed := [k for k in receipt.earlier_times if k not in times]:
             doubt = f"attempt {untimed[-1]} has no time, and may have been on time; {choose}"
-        elif first and datetime.fromisoformat(first) <= submission.duedate:
+        elif (
+            first and not receipt.time_doubt and datetime.fromisoformat(first) <= submission.duedate
+        ):
             doubt = (
                 "an earlier worksheet shows an upload that was on time, and is in no zip that you "
                 f"graded; to count this attempt as on time, run: {extend} --days DAYS; to count it "

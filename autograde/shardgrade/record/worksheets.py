@@ -27,9 +27,12 @@ class Participant:
     is_draft: bool = False
     # Each time of handing in, on Moodle's clock, and when we first read it.
     times: dict[str, str] = field(default_factory=dict)
+    # For each of those times, the date of the newest worksheet's file that showed it, in UTC.
+    shown_until: dict[str, str] = field(default_factory=dict)
     last_read: str = ""  # the same for all the rows of one worksheet
     saved_at: str = ""  # the date of the newest worksheet's file, in UTC
     is_submitted: bool = False
+    has_no_submission: bool = False  # the newest worksheet says so, in words
     email: str = ""
     logins: list[str] = field(default_factory=list)
     assignment: str = ""  # that the worksheet was given for, if any
@@ -51,17 +54,20 @@ class Worksheets:
             person = entry.person
             for _, number in person.participant_numbers:
                 time, known = read_clock(entry.handed_in), self._by_number.get(number)
-                if not (time or entry.is_draft or entry.is_submitted or known):
+                if not (time or entry.has_status or known):
                     continue
                 if not known or known.name not in ("", name_key(person.name)):
                     known = self._by_number[number] = Participant()
                 known.name, known.is_draft = name_key(person.name), entry.is_draft
                 known.is_submitted, known.last_read = entry.is_submitted, now
-                known.saved_at = max(known.saved_at, saved_at)
+                if saved_at >= known.saved_at:
+                    known.saved_at, known.has_no_submission = saved_at, entry.has_no_submission
                 known.email, known.logins = person.email, list(person.logins)
                 known.assignment = assignment or known.assignment
                 if time:
-                    known.times.setdefault(time.isoformat(), now)
+                    text = time.isoformat()
+                    known.times.setdefault(text, now)
+                    known.shown_until[text] = max(known.shown_until.get(text, ""), saved_at)
                 if assignment and person.team:
                     self._teams.setdefault(assignment, {})[name_key(person.team)] = number
         if participants := {number: asdict(each) for number, each in self._by_number.items()}:

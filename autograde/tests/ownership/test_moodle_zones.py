@@ -50,6 +50,10 @@ def fill(course, hour):
     return next(csv.DictReader(path.read_text().splitlines()))["Grade"], said
 
 
+def in_term(course):
+    return next(csv.DictReader(course.must("term", "--auto-only").out.splitlines()))["hw"]
+
+
 def partly_right(course):
     return course.work(mean=WRONG["mean"])
 
@@ -257,6 +261,7 @@ def test_a_worksheet_that_shows_no_submission_gets_no_mark_for_an_upload(course)
     path = course.file("old.csv", f"{HEADER}\nParticipant 4,Ann Lee,al,No submission,,7.00,-")
     said = course.run("export", "hw", "--into", path, "--auto-only").out
     assert "the worksheet shows no submission" in said and "No submission,," in path.read_text()
+    assert in_term(course) == "not yet marked"
     course.must("pick", "hw", "al", 1)
     course.must("export", "hw", "--into", path, "--auto-only")
     assert f"No submission,{FULL}," in path.read_text()
@@ -309,3 +314,57 @@ def test_an_upload_that_was_on_time_and_is_in_no_zip_holds_the_late_penalty(cour
     assert mark == "" and "an earlier worksheet shows an upload that was on time" in said
     course.must("pick", "hw", "al", 1)
     assert fill(course, 20)[0] == "0"
+
+
+def test_a_worksheet_from_before_anyone_submitted_holds_nothing(course):
+    row = "Participant 4,Ann Lee,al,No submission,,7.00,-"
+    course.must("roster", course.file("first.csv", f"{HEADER}\n{row}"))
+    course.grade(download(course, course.work(), 10, TEACHER))
+    assert in_term(course) == str(FULL)
+
+
+@pytest.mark.parametrize(
+    ("zipped", "penalty", "mark"),
+    [(20, "zero", "not yet marked"), (10, "zero", str(FULL)), (20, "none", str(FULL))],
+)
+def test_work_with_no_time_waits_only_if_a_penalty_may_apply(course, zipped, penalty, mark):
+    course.configure(f"c.LateSubmissionPlugin.penalty_method = {penalty!r}")
+    course.grade(download(course, course.work(), zipped, TEACHER))
+    assert in_term(course) == mark
+
+
+@pytest.mark.parametrize("command", [("pick", "hw", "al", 1), ("extend", "hw", "al", "--days", 1)])
+def test_a_pick_or_an_extension_releases_work_with_no_time(course, command):
+    rows = course.grade(download(course, course.work(), 20, TEACHER))
+    assert "no worksheet has given its time" in rows["al"]["note"]
+    course.must(*command)
+    assert in_term(course) == str(FULL)
+
+
+@pytest.mark.parametrize("is_worksheet_first", [False, True])
+@pytest.mark.parametrize(("saved", "mark"), [(13.1, str(FULL)), (10, "")])
+def test_repeated_files_keep_a_time_only_from_a_worksheet_as_new_as_their_zip(
+    course, is_worksheet_first, saved, mark
+):
+    work = course.work()
+    steps = [
+        ("grade", "hw", download(course, work, 13, TEACHER)),
+        ("roster", old_worksheet(course, 9, saved)),
+    ]
+    for step in reversed(steps) if is_worksheet_first else steps:
+        course.must(*step)
+    course.grade(download(course, work, 20, TEACHER))
+    filled, said = fill(course, 15)
+    assert filled == mark and said.count("shardgrade pick") == (not mark)
+
+
+def test_a_return_to_the_first_files_leaves_the_upload_between_them_late(course):
+    first, second = partly_right(course), course.work()
+    for work, uploaded in (first, 9), (second, 20), (first, 40):
+        course.grade(download(course, work, uploaded + 2, TEACHER))
+        course.must("roster", old_worksheet(course, uploaded, uploaded + 2))
+    assert in_term(course) == "not yet marked"
+    for number, mark in (2, 0), (1, PARTLY):
+        course.must("pick", "hw", "al", number)
+        course.grade()
+        assert in_term(course) == str(mark)

@@ -22,11 +22,14 @@ def course(unpack):
     return TinyCourse.existing(unpack("graded_course"))
 
 
-def require_the_released_export(course):
+def require_the_released_export(course, waiting=()):
     with (course.root / "export.csv").open() as file:
         then = {row["student"]: row for row in csv.DictReader(file)}
     now = course.rows()
     assert list(now) == list(then)
+    for student in waiting:  # their scores stay, but a late penalty may now apply
+        assert "no worksheet has given its time" in now[student]["note"]
+        then[student]["status"] = "flagged"
     for student, row in then.items():
         assert [now[student][key] for key in MARKS] == [row[key] for key in MARKS], student
         assert all(part in now[student]["note"] for part in row["note"].split("; ")), student
@@ -44,9 +47,12 @@ def test_a_graded_course_gives_the_same_marks_comments_and_causes(course):
 @pytest.mark.notebooks
 def test_grading_the_same_work_again_changes_no_mark_and_makes_no_new_student(course):
     handed_in = snapshot(course.root / "submitted")
-    for path in ([], ["canvas.zip"], ["moodle.zip"], []):
+    for path in [], ["canvas.zip"]:
         course.must("grade", "hw", *path, "--force")
         require_the_released_export(course)
+    for path in ["moodle.zip"], []:
+        course.must("grade", "hw", *path, "--force")
+        require_the_released_export(course, waiting=["Dee_Sample_41"])
     assert snapshot(course.root / "submitted") == handed_in
     with course.gradebook() as book:
         assert book.find_comment("why", "hw", "hw", "ada").comment == "Clear, and *short*."
