@@ -107,6 +107,7 @@ def _marks(course: Path, name: str) -> dict[tuple[str, str], float | None]:
             (submission.student_id, grade.name): grade.auto_score
             for submission in book.assignment_submissions(name)
             for grade in submission.notebooks[0].grades
+            if grade.cell_type == "code"  # shardgrade leaves some blank written answers to a marker
         }
 
 
@@ -141,7 +142,7 @@ def compare(assignment: str, size: int) -> None:
         if differences := set(result.marks.items()) ^ set(first.marks.items()):
             sys.exit(f"The marks differ: {sorted(differences, key=str)}")
     assert first is not None
-    print(f"\nAll {len(first.marks)} marks agree.")
+    print(f"\nAll {len(first.marks)} marks for tests agree.")
 
 
 def scale(sizes: list[int]) -> None:

@@ -182,14 +182,16 @@ def test_a_blank_answer_waits_with_no_flag_if_another_written_answer_may_hold_it
     assert MORE in read_by_the_marker(course)["ada"] and rows["bob"]["note"] == ""
 
 
-def test_a_sentence_that_was_added_to_given_code_is_shown_under_a_blank_answer(course):
-    source, comment = source_notebook(), "# Why: the rounding errors add up."
+def test_a_sentence_that_was_added_in_a_comment_is_shown_under_a_blank_answer(course):
+    source, comment = source_notebook(), "Why: the rounding errors add up."
     source.cells.insert(1, new_code_cell("size = 1  # this one is yours to change", id="free"))
     course.write_source(source)
-    course.submit("ada", course.work(why=STUB, free=f"size = 1\n{comment}"))
+    course.submit("ada", course.work(why=STUB, free=f"size = 1\n# {comment}"))
+    course.submit("cy", course.work(why=STUB, mean=f"{RIGHT['mean']}\n# {comment}"))
     course.submit("bob", course.work(why=STUB, free="size = 2  # this one is yours to change"))
     rows = course.grade()
-    assert comment in read_by_the_marker(course)["ada"] and rows["bob"]["note"] == ""
+    read = read_by_the_marker(course)
+    assert comment in read["ada"] and comment in read["cy"] and rows["bob"]["note"] == ""
 
 
 def test_the_marker_reads_no_question_as_an_answer_in_a_source_without_cell_ids(course):

@@ -194,7 +194,7 @@ def assemble(match: Match) -> Rebuilt:
             beside = rebuilt.beside_answers[answer.name]
             stray = _stray_prose(match, beside)
             # To answer only some questions is ordinary, so it needs a marker's glance but no flag.
-            if elsewhere := [*stray, *_answers_in_prose(rebuilt)]:
+            if elsewhere := [*stray, *_prose_in_answers(rebuilt)]:
                 text = "\n\n".join([ELSEWHERE, *(each.text for each in elsewhere)])
                 attachments = {k: v for each in elsewhere for k, v in each.attachments.items()}
                 entry = Entry(next(names), text, False, None, attachments)
@@ -204,10 +204,13 @@ def assemble(match: Match) -> Rebuilt:
     return replace(rebuilt, entries=tuple(entries), flags=tuple(flags))
 
 
-def _answers_in_prose(rebuilt: Rebuilt) -> list[StudentCell]:
-    """A student may have answered two questions in the cell for one of them."""
-    written = (each for each in rebuilt.answers if not each.is_code and not each.is_untouched)
-    return [StudentCell("markdown", each.text, attachments=each.attachments) for each in written]
+def _prose_in_answers(rebuilt: Rebuilt) -> Iterator[StudentCell]:
+    """A student may have answered a question in the cell for another, or in a comment."""
+    for each in rebuilt.answers:
+        if each.cell and not each.is_untouched:
+            text = new_comments(each.cell.released, each.text) if each.is_code else each.text
+            if text:
+                yield StudentCell("markdown", text, attachments=each.attachments)
 
 
 def _stray_prose(match: Match, beside: list[Entry]) -> list[StudentCell]:

@@ -98,10 +98,11 @@ def has_a_sentence(source: str) -> bool:
 
 
 def new_comments(original: str, edited: str) -> str:
-    """The comments that were added to a cell's code, if they have at least five words in all."""
+    """The text of the comments that were added to a cell, if it has at least five words in all."""
     known = set(re.findall("#.*", original))
-    added = "\n".join(each for each in re.findall("#.*", edited) if each not in known)
-    return added if len(added.replace("#", " ").split()) >= 5 else ""
+    added = (each.lstrip("# ") for each in re.findall("#.*", edited) if each not in known)
+    text = "\n".join(added)
+    return text if len(text.split()) >= 5 else ""
 
 
 def import_lines(source: str) -> list[str]:
