@@ -34,12 +34,14 @@ def usable_copy(path: Path) -> Path:
 
 
 def intact_checkpoint(path: Path) -> Path | None:
-    """JupyterLab's copy of the notebook's last replacement, or else of an earlier file."""
-    copies = reversed([path, *replacements(path)])
-    return next(filter(read_if_intact, map(_checkpoint_of, copies)), None)
+    """JupyterLab's newest copy of the notebook or of a replacement, even of a deleted one."""
+    name = re.compile(rf"{re.escape(path.stem)}(\.new)*-checkpoint\.ipynb")
+    saved = (each for each in path.parent.glob(f"{CHECKPOINTS}/*") if name.fullmatch(each.name))
+    intact = filter(read_if_intact, saved)
+    return max(intact, key=lambda each: (each.stat().st_mtime, len(each.name)), default=None)
 
 
-def _checkpoint_of(path: Path) -> Path:
+def checkpoint_of(path: Path) -> Path:
     return path.parent / CHECKPOINTS / f"{path.stem}-checkpoint.ipynb"
 
 
@@ -50,16 +52,18 @@ def unused_work(path: Path, known: Sequence[Version]) -> Iterator[str]:
         if other != used and has_other_work(other, used, known):
             yield (
                 f"{other.name} has work that is not in {used.name}, and only {used.name} is "
-                f"used. Copy what you need into it, then move {other.name} to another folder."
+                f"used. Copy what you need into {used.name}, then move {other.name} to another "
+                "folder."
             )
     # The original may have been repaired, worked in and damaged again.
-    checkpoint = _checkpoint_of(path)
+    checkpoint = checkpoint_of(path)
     if used == path or not has_other_work(checkpoint, used, known):
         return
     if checkpoint.stat().st_mtime > used.stat().st_mtime:
         yield (
             f"{CHECKPOINTS}/{checkpoint.name} is newer than {used.name}, and has work that is not "
-            f"in it. To go back to that work, copy that file over {path.name}."
+            f"in it. To go back to that work, first move {path.name} to another folder and keep "
+            f"it. Then copy the checkpoint to {path.name}."
         )
 
 

@@ -22,6 +22,7 @@ from shardlab.student.record import (
     version_of,
 )
 from shardlab.student.replacements import (
+    checkpoint_of,
     has_other_work,
     intact_checkpoint,
     new_copy,
@@ -58,6 +59,10 @@ def fill(folder: Path, exchange: Exchange | None = None) -> list[str]:
 
 def _contents(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
+
+
+def _saved_at(path: Path) -> str:
+    return time.strftime("%Y-%m-%d at %H:%M", time.localtime(path.stat().st_mtime))
 
 
 def _write_copy(path: Path, data: bytes, original: Path) -> None:
@@ -108,7 +113,7 @@ class _FolderUpdate:
             and not theirs
             and (current is not None or replacements(target))
         ):
-            return self._update_file(self._replacement(place), content, name)
+            return self._update_file(self._replacement(place, name), content, name)
         if theirs and edition_in(theirs.metadata) > edition_in(json.loads(content)["metadata"]):
             self._notes.append(
                 f"Your {place.as_posix()} is newer than the installed course, so it is not updated."
@@ -117,7 +122,7 @@ class _FolderUpdate:
         if current is None or digest(current) == given:
             write_files({target: content})
             if current is None:
-                self._rescue_checkpoint(place, name)
+                self._rescue_checkpoints(place, name)
             return True
         if theirs:
             return self._merge_into(place, current, theirs, content, name)
@@ -129,7 +134,7 @@ class _FolderUpdate:
         )
         return self._update_file(new_copy(place), content, name)
 
-    def _replacement(self, place: Path) -> Path:
+    def _replacement(self, place: Path, name: str) -> Path:
         """The copy to work in, for a damaged or deleted notebook. Says what that copy holds."""
         target = self._folder / place
         copy, origin = usable_copy(target), ""
@@ -138,9 +143,8 @@ class _FolderUpdate:
             origin = " It is blank, because JupyterLab has no intact checkpoint. Your earlier work"
             if checkpoint:
                 _write_copy(copy, checkpoint.read_bytes(), checkpoint)
-                when = time.strftime(
-                    "%Y-%m-%d at %H:%M", time.localtime(checkpoint.stat().st_mtime)
-                )
+                self._rescue_checkpoints(place.with_name(copy.name), name)
+                when = _saved_at(checkpoint)
                 origin = f" It was made from JupyterLab's checkpoint of {when}. Any later work"
             origin += " is not in it, so keep the damaged file, which a text editor can still open."
         damaged = (each for each in replacements(target) if len(each.name) < len(copy.name))
@@ -171,17 +175,17 @@ class _FolderUpdate:
         )
         return True
 
-    def _rescue_checkpoint(self, place: Path, name: str) -> None:
-        """JupyterLab overwrites a deleted notebook's checkpoint when the blank copy is saved."""
+    def _rescue_checkpoints(self, place: Path, name: str) -> None:
+        """For a file that was missing. JupyterLab overwrites its checkpoint at the next save."""
         target = self._folder / place
-        checkpoint = intact_checkpoint(target)
-        if checkpoint and has_other_work(checkpoint, target, self._record.versions(name)):
-            backup = self._back_up(place, checkpoint.read_bytes(), checkpoint)
-            self._notes.append(
-                f"Your {place.as_posix()} was missing, so it is now a blank copy. JupyterLab's "
-                f"checkpoint had your earlier work, which is now in {backup.as_posix()}. To go "
-                "back to that work, copy that file over the blank one."
-            )
+        for checkpoint in dict.fromkeys([intact_checkpoint(target), checkpoint_of(target)]):
+            if checkpoint and has_other_work(checkpoint, target, self._record.versions(name)):
+                backup = self._back_up(place, checkpoint.read_bytes(), checkpoint)
+                self._notes.append(
+                    f"Your {place.as_posix()} was missing, and its new copy lacks work that is in "
+                    f"JupyterLab's checkpoint of {_saved_at(checkpoint)}. That work is now in "
+                    f"{backup.as_posix()}."
+                )
 
     def _back_up(self, place: Path, data: bytes, original: Path) -> Path:
         while (self._folder / self._backups / place).exists():

@@ -277,6 +277,29 @@ def test_the_work_in_a_deleted_notebooks_checkpoint_is_backed_up_and_named(work,
     assert backup.relative_to(work).as_posix() in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("deletes_the_original", [False, True])
+@pytest.mark.parametrize("newer", ["first", "second"])
+def test_a_deleted_replacements_checkpoint_is_not_lost(work, deletes_the_original, newer):
+    replacement = work / "assignments/01/01.new.ipynb"
+    edit(work / ASSIGNMENT, answer={"source": "first"})
+    checkpoints = {"first": checkpoint_of(work / ASSIGNMENT)}
+    (work / ASSIGNMENT).write_text("")
+    start(work)
+    edit(replacement, answer={"source": "second"})
+    checkpoints["second"] = checkpoint_of(replacement)
+    for text, path in checkpoints.items():
+        os.utime(path, (1e9 + (text == newer),) * 2)
+    replacement.unlink()
+    if deletes_the_original:
+        (work / ASSIGNMENT).unlink()
+    start(work)
+    in_use = workspace.usable_copy(work / ASSIGNMENT)
+    visible = {text for each in [in_use, *work.glob("backups/**/*.ipynb")] for text in texts(each)}
+    checkpoint_of(in_use)
+    hidden = {text for each in checkpoints.values() for text in texts(each)}
+    assert newer in visible and {"first", "second"} <= visible | hidden
+
+
 def test_a_second_damage_does_not_hide_newer_work_in_the_checkpoint(course, work, capsys):
     intact = (work / ASSIGNMENT).read_bytes()
     (work / ASSIGNMENT).write_text("")
