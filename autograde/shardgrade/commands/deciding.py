@@ -79,10 +79,10 @@ def _apply(records: Records, claims: Claims) -> None:
     )
     waiting = []
     for result in results:
-        receipt = result.receipt
-        waiting += [f"{result.student}: {each}" for each in receipt.attempt_objections]
-        if receipt.time_doubt in result.objections:
-            waiting.append(f"{result.student}: {receipt.time_doubt}")
+        receipt, lateness = result.receipt, result.lateness
+        is_about_time = lateness.late_by or lateness.is_unknown or receipt.time_doubt
+        reasons = [*receipt.attempt_objections, *(result.objections if is_about_time else ())]
+        waiting += [f"{result.student}: {each}" for each in dict.fromkeys(reasons)]
     say_list(f"Waiting for your decision in {name}", waiting)
     if any(each.held == PENDING for each in results):
         say(f"Some work must now be graded again. Run: {records.command('grade')}")

@@ -9,7 +9,7 @@ from shardgrade.ownership.latest import is_zipped_later
 from shardgrade.ownership.moodle_times import Timing, download_times, has_lost_its_date
 from shardgrade.people.person import Sender
 from shardgrade.record.attempts import Attempt, Attempts
-from shardgrade.record.worksheets import Participant, Worksheets
+from shardgrade.record.worksheets import Participant, Worksheets, worksheet_advice
 from shardgrade.record.writer import Claim
 from shardgrade.settings import CONFIG_FILE, lms_zone, read_settings
 from shardgrade.times import in_utc, show_time
@@ -27,6 +27,7 @@ class LmsTimes:
         self._assignment, self._attempts = assignment, attempts
         self._worksheets, self._zone = Worksheets(course), lms_zone(course.config)
         self._is_zone_set = bool(read_settings(course.config).lms_timezone)
+        self._download_again = worksheet_advice(assignment)
         earliest, latest = download_times(course.config, attempts.all)
         self._if_early, self._if_late = Timing(earliest, self._zone), Timing(latest, self._zone)
 
@@ -69,22 +70,24 @@ class LmsTimes:
             return claim
         doubt = (
             "Moodle's worksheet is older than the zip, so the graded upload may be later than it "
-            "says; download the worksheet again and give it to `shardgrade roster`; to accept its "
-            f"time, run: {self._pick_command(claim, attempt)}"
+            f"says; {self._download_again}; to accept its time, run: "
+            f"{self._pick_command(claim, attempt)}"
         )
         return replace(claim, time_doubt=doubt, latest_time=downloaded.isoformat())
 
     def _no_submission(self, claim: Claim, attempt: Attempt) -> str:
-        """An objection, if a worksheet that was read after this upload denies that it exists."""
+        """An objection, if a worksheet that may be newer than this upload denies that it exists."""
         listed = self._worksheets.about(attempt.sender, self._assignment)
-        is_denied = listed.has_no_submission and listed.last_read > attempt.received
-        if not is_denied or claim.team or claim.is_reassigned:
+        if not listed.has_no_submission:
             return ""
+        is_newer = is_zipped_later(in_utc(listed.saved_at), self._if_late.last_download(attempt))
+        if not is_newer and listed.last_read < attempt.received:
+            return ""
+        mark = command_line("shardgrade", "mark", self._assignment, claim.student, 0)
         return (
             "the worksheet shows no submission, so it is older than the graded upload, or the "
-            "student has removed that upload; download the worksheet again and give it to "
-            "`shardgrade roster`; to count the upload anyway, run: "
-            f"{self._pick_command(claim, attempt)}"
+            f"student has removed that upload; {self._download_again}; to count the upload anyway, "
+            f"run: {self._pick_command(claim, attempt)}; to give it no marks, run: {mark}"
         )
 
     def _newer_upload(self, claim: Claim, attempt: Attempt) -> str:
@@ -116,8 +119,8 @@ class LmsTimes:
             pick = self._pick_command(claim, attempt)
             return (
                 "the time in Moodle's worksheet is that of an earlier upload, so the graded upload "
-                "may be late; download the worksheet again and give it to `shardgrade roster`; to "
-                f"count this upload with no late penalty, run: {pick}"
+                f"may be late; {self._download_again}; to count this upload with no late penalty, "
+                f"run: {pick}"
             )
         return ""
 

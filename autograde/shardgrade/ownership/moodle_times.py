@@ -119,6 +119,9 @@ class Timing:
         first, last = upload.first_zip_date, upload.last_zip_date
         return self._downloads[upload.id] - (last - first) if first and last else None
 
+    def last_download(self, upload: Attempt) -> datetime | None:
+        return self._downloads.get(upload.id)
+
     def _could_hold(self, upload: Attempt, time: datetime, first_read: str) -> bool:
         """An upload can only be in a download that was made after it."""
         if upload.id in self._downloads:

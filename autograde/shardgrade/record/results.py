@@ -17,6 +17,7 @@ from shardgrade.record.counting import Counting
 from shardgrade.record.lateness import LatePolicy
 from shardgrade.record.receipt import PENDING, Receipt, read_receipt
 from shardgrade.record.result import Lateness, Mark, Result, cell_of, number
+from shardgrade.record.worksheets import worksheet_advice
 
 NO_MARKS = "the gradebook has no marks for this work; run shardgrade grade again"
 OUT_OF_DATE = "out of date: {} has changed since this was graded; run shardgrade grade again"
@@ -147,9 +148,9 @@ class _Reader:
             return []
         pick = command_line("shardgrade", "pick", self._assignment.name, submission.student_id)
         return [
-            "this upload may be late, and no worksheet has given its time; download Moodle's "
-            "worksheet and give it to `shardgrade roster` or `export --into`; to count the upload "
-            f"with no late penalty, run: {pick} {receipt.attempt_number}"
+            "this upload may be late, and no worksheet has given its time; "
+            f"{worksheet_advice(self._assignment.name)}; to count the upload with no late penalty, "
+            f"run: {pick} {receipt.attempt_number}"
         ]
 
     def _on_time_attempt(

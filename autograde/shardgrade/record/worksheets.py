@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from shardcore.terminal import command_line
 from shardgrade.course import Course
 from shardgrade.errors import ShardgradeError
 from shardgrade.lms.interface import StudentRow
@@ -115,6 +116,12 @@ class Worksheets:
             return self._by_number[number]
         known = self._by_number.get(sender.number, Participant())
         return known if known.name in ("", name) else Participant()
+
+
+def worksheet_advice(assignment: str) -> str:
+    """Without `--assignment`, `roster` cannot give a team's upload its time."""
+    roster = command_line("shardgrade", "roster", "FILE", "--assignment", assignment)
+    return f"download a new worksheet and run: {roster}"
 
 
 def unreadable_times(entries: Iterable[StudentRow]) -> list[str]:

@@ -316,11 +316,40 @@ def test_an_upload_that_was_on_time_and_is_in_no_zip_holds_the_late_penalty(cour
     assert fill(course, 20)[0] == "0"
 
 
-def test_a_worksheet_from_before_anyone_submitted_holds_nothing(course):
-    row = "Participant 4,Ann Lee,al,No submission,,7.00,-"
-    course.must("roster", course.file("first.csv", f"{HEADER}\n{row}"))
+@pytest.mark.parametrize(("saved", "mark"), [(1, str(FULL)), (11, "not yet marked")])
+def test_no_submission_in_the_roster_counts_only_if_it_is_newer_than_the_zip(course, saved, mark):
+    path = course.file("first.csv", f"{HEADER}\nParticipant 4,Ann Lee,al,No submission,,7.00,-")
+    os.utime(path, (at(saved).timestamp(),) * 2)
+    course.must("roster", path)
     course.grade(download(course, course.work(), 10, TEACHER))
+    assert in_term(course) == mark
+
+
+def test_a_team_that_removes_its_upload_waits_for_a_decision(course):
+    def give_worksheet(status, hour):
+        rows = [f"Participant 4,Ann Lee,al,{status},,7.00,-,Red"]
+        rows.append(f"Participant 5,Bo Kim,bk,{status},,7.00,-,Red")
+        path = course.file("teams.csv", "\n".join([f"{HEADER},Group", *rows]))
+        os.utime(path, (at(hour).timestamp(),) * 2)
+        return course.must("roster", path, "--assignment", "hw").out
+
+    give_worksheet("No submission", 1)
+    files = {"Red_7_assignsubmission_file/hw.ipynb": course.work()}
+    path = course.download(files, date=at(10).timetuple()[:6])
+    os.utime(path, (at(10).timestamp(),) * 2)
+    course.grade(path)
     assert in_term(course) == str(FULL)
+    assert give_worksheet("No submission", 11).count("the worksheet shows no submission") == 2
+    course.must("mark", "hw", "al", 0)
+    assert in_term(course) == "0"
+
+
+def test_roster_lists_a_late_upload_that_waits_for_a_pick(course):
+    course.grade(download(course, partly_right(course), 10, TEACHER))
+    course.must("roster", old_worksheet(course, 9, 10))
+    course.grade(download(course, course.work(), 20, TEACHER))
+    said = course.must("roster", old_worksheet(course, 15, 20)).out
+    assert "attempt 2 is late" in said.partition("Waiting for your decision")[2]
 
 
 @pytest.mark.parametrize(

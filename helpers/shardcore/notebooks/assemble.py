@@ -25,7 +25,7 @@ from shardcore.notebooks.template import Cell, Role, Template
 from shardcore.notebooks.typed_values import OTHER_KEY, has_other_key
 from shardcore.wording import some_of
 
-ELSEWHERE = "[From another part of the notebook]"
+ELSEWHERE = "[The answer's cell is blank. This text is from other cells of the notebook.]"
 BLANK_BUT_ELSEWHERE = (
     "this cell is blank, but the answer may be in another cell, so it waits to be marked by hand"
 )
