@@ -84,7 +84,8 @@ class Marks:
             loses_marks = self.is_late(student, work) and self.earned(student)
             return loses_marks and not all(self.is_late(student, each) for each in seen)
         if work.route == "upload":  # it has no time, so any email may be older or newer
-            return any(each.route != "upload" for each in seen)
+            may_be_late = self.due_day is not None  # every zip is from after the due date
+            return may_be_late or any(each.route != "upload" for each in seen)
         later = seen[seen.index(work) + 1 :]
         return work.route == "email" and any(each.route == "dated email" for each in later)
 

@@ -141,10 +141,8 @@ class _Reader:
 
     def _missing_time(self, submission: api.SubmittedAssignment, receipt: Receipt) -> list[str]:
         """Moodle work must not escape a late penalty just because no worksheet has been read."""
-        latest = receipt.latest_time
-        if not latest or not self._policy.would_penalise(
-            submission, datetime.fromisoformat(latest)
-        ):
+        latest = datetime.fromisoformat(receipt.latest_time) if receipt.latest_time else None
+        if not latest or not self._policy.would_penalise(submission, latest):
             return []
         pick = command_line("shardgrade", "pick", self._assignment.name, submission.student_id)
         return [
