@@ -326,20 +326,20 @@ def test_no_submission_in_the_roster_counts_only_if_it_is_newer_than_the_zip(cou
 
 
 def test_a_team_that_removes_its_upload_waits_for_a_decision(course):
-    def give_worksheet(status, hour):
-        rows = [f"Participant 4,Ann Lee,al,{status},,7.00,-,Red"]
-        rows.append(f"Participant 5,Bo Kim,bk,{status},,7.00,-,Red")
+    def show_no_submission(hour):
+        rows = ["Participant 4,Ann Lee,al,No submission,,7.00,-,Red"]
+        rows.append("Participant 5,Bo Kim,bk,No submission,,7.00,-,Red")
         path = course.file("teams.csv", "\n".join([f"{HEADER},Group", *rows]))
         os.utime(path, (at(hour).timestamp(),) * 2)
         return course.must("roster", path, "--assignment", "hw").out
 
-    give_worksheet("No submission", 1)
+    show_no_submission(1)
     files = {"Red_7_assignsubmission_file/hw.ipynb": course.work()}
     path = course.download(files, date=at(10).timetuple()[:6])
     os.utime(path, (at(10).timestamp(),) * 2)
     course.grade(path)
     assert in_term(course) == str(FULL)
-    assert give_worksheet("No submission", 11).count("the worksheet shows no submission") == 2
+    assert show_no_submission(11).count("the worksheet shows no submission") == 2
     course.must("mark", "hw", "al", 0)
     assert in_term(course) == "0"
 

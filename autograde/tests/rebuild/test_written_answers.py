@@ -168,6 +168,7 @@ def test_prose_in_another_questions_section_is_shown_under_a_blank_answer_too(co
     rows = course.grade()
     assert rows["ada"]["note"].endswith("to mark by hand: code, how, why")
     assert rows["bob"]["note"].startswith("code: this cell is blank, but the answer may be in")
+    assert rows["bob"]["note"].endswith("to mark by hand: code, how, why")
     assert read_by_the_marker(course)["ada"] == f"{ELSEWHERE}\n\n{MORE}\n\nThus."
 
 
